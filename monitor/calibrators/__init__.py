@@ -1,0 +1,1 @@
+"""Calibration tables, their fits, the gate and the registry."""

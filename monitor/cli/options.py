@@ -1,0 +1,63 @@
+"""The flags that become settings."""
+
+import functools
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from monitor.errors import UsageError
+from monitor.settings import load_settings
+
+Command = Callable[..., Any]
+
+_FLAGS: dict[str, dict[str, Any]] = {
+    "brokers": {"metavar": "HOST:PORT", "help": "Kafka bootstrap servers.  [default: 127.0.0.1:9092]"},
+    "name": {"help": "Prefix of calmon's own topics and groups.  [default: calmon]"},
+    "predictions": {"metavar": "TOPIC", "help": "[default: predictions]"},
+    "outcomes": {"metavar": "TOPIC", "help": "[default: outcomes]"},
+    "output": {"metavar": "TOPIC", "help": "[default: predictions.calibrated]"},
+    "no_output": {"is_flag": True, "default": None, "help": "Only monitor."},
+    "emit_from": {"type": click.Choice(["latest", "earliest"]), "help": "What a first start emits.  [default: latest]"},
+    "listen": {"metavar": "HOST:PORT", "help": "Address of the page, API and metrics.  [default: 127.0.0.1:9464]"},
+}
+KAFKA = ("brokers", "name")
+TOPICS = ("predictions", "outcomes", "output")
+
+
+def with_settings(*flags: str) -> Callable[[Command], Command]:
+    """Give a command --config, --set, --field and the named flags. It receives them as one `settings` argument."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def run(config: Path | None, assignments: Iterable[str], mappings: Iterable[str], **arguments: Any) -> Any:
+            overrides: dict[str, object] = {**name_value_pairs("--set", assignments)}
+            for role, source in name_value_pairs("--field", mappings).items():
+                overrides[f"fields.{role}"] = source
+            overrides |= {flag: value for flag in flags if (value := arguments.pop(flag)) is not None}
+            return command(settings=load_settings(overrides, os.environ, config), **arguments)
+
+        options = [
+            *(click.option("--" + flag.replace("_", "-"), **_FLAGS[flag]) for flag in flags),
+            click.option("--field", "mappings", multiple=True, metavar="ROLE=SOURCE", help="Where a role is found."),
+            click.option("--set", "assignments", multiple=True, metavar="SECTION.KEY=VALUE", help="Any setting."),
+            click.option("--config", type=Path, envvar="CALMON_CONFIG", metavar="FILE", help="Settings in TOML."),
+        ]
+        decorated: Command = run
+        for option in reversed(options):
+            decorated = option(decorated)
+        return decorated
+
+    return decorate
+
+
+def name_value_pairs(flag: str, texts: Iterable[str]) -> dict[str, str]:
+    pairs = {}
+    for text in texts:
+        name, equals, value = text.partition("=")
+        if not equals:
+            raise UsageError(f"{flag} takes NAME=VALUE")  # the text may be a secret, so it is not shown
+        pairs[name.strip()] = value
+    return pairs

@@ -1,0 +1,1 @@
+"""The loop that drives a stage, and everything else that talks to Kafka."""

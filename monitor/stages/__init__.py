@@ -1,0 +1,1 @@
+"""Calibrate, join and judge, as plain objects. No Kafka, no HTTP and no wall clock."""

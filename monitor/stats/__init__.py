@@ -1,0 +1,1 @@
+"""Statistics on sums. Pure numpy."""

@@ -1,0 +1,41 @@
+"""How probabilities and delays are grouped before they are summed."""
+
+import numpy as np
+
+from monitor.arrays import Floats, Ints
+
+LOGIT_LIMIT = 16.0  # stands in for the infinite logit of 0 and 1
+DECILES = 10
+DECILE_EDGES = np.arange(1, DECILES) / DECILES
+
+
+def sigmoid(x: Floats) -> Floats:
+    return np.exp(-np.logaddexp(0, -x))
+
+
+def logit(p: Floats) -> Floats:
+    with np.errstate(divide="ignore"):
+        return np.clip(np.log(p / (1 - p)), -LOGIT_LIMIT, LOGIT_LIMIT)
+
+
+# Tenths of a logit, split at the decile edges. The first bin holds exactly 0 and the last exactly 1.
+EDGES = np.unique(np.r_[5e-324, 1 / (1 + np.exp(np.arange(-90, 91) / 10)), DECILE_EDGES, 1.0])
+BINS = len(EDGES) + 1
+LOWER_EDGES = np.r_[0.0, EDGES]
+DECILE_OF_BIN: Ints = np.searchsorted(DECILE_EDGES, LOWER_EDGES, side="right")
+
+# Whole logits from -7 to 7, for sums kept more often than once a step.
+BANDS = 16
+BAND_OF_BIN: Ints = np.clip(np.floor(logit(LOWER_EDGES) + 1e-9) + BANDS // 2, 0, BANDS - 1).astype(np.int64)
+
+# Upper edges of the delay from forecast to resolution, in steps: half-octaves from 1/4096 to 1024.
+DELAY_EDGES: Floats = 2.0 ** (np.arange(-24, 21) / 2)
+DELAY_BUCKETS = len(DELAY_EDGES) + 1
+
+
+def bin_of(p: Floats) -> Ints:
+    return np.searchsorted(EDGES, p, side="right")
+
+
+def delay_bucket_of(delay_steps: Floats) -> Ints:
+    return np.searchsorted(DELAY_EDGES, delay_steps)

@@ -1,0 +1,80 @@
+"""Sparse sums by (period, cell). Addition commutes, so totals never depend on the order of arrival."""
+
+import numpy as np
+
+from monitor.arrays import Floats, Ints
+
+CELL_BITS = 16
+CELL_MASK = (1 << CELL_BITS) - 1
+
+
+def sum_by_key(keys: Ints, values: Floats) -> tuple[Ints, Floats]:
+    """The distinct keys in order, and the sum of the columns of `values` (fields × rows) for each."""
+    if not len(keys):
+        return keys, values
+    order = keys.argsort()
+    keys = keys[order]
+    starts = np.flatnonzero(np.concatenate(([True], keys[1:] != keys[:-1])))
+    return keys[starts], np.add.reduceat(values.take(order, axis=1), starts, axis=1)
+
+
+class SumTable:
+    """Named sums for each (period, cell) that has any. A period is a step or a slot; ranges exclude `stop`.
+
+    >>> table = SumTable(("n", "positives"))
+    >>> table.add(np.array([7, 7]), np.array([2, 2]), np.array([[1.0, 1.0], [0.0, 1.0]]))
+    >>> table.total(3).tolist()
+    [[0.0, 0.0, 2.0], [0.0, 0.0, 1.0]]
+    """
+
+    def __init__(self, fields: tuple[str, ...]) -> None:
+        self.fields = fields
+        self._keys: Ints = np.zeros(0, np.int64)
+        self._values: Floats = np.zeros((len(fields), 0))
+        self._size = 0  # the arrays keep spare room, so that adding to recent periods does not copy the old ones
+
+    def add(self, periods: Ints, cells: Ints | int, values: Floats) -> None:
+        """Add `values`, shaped (fields, rows)."""
+        if not len(periods):
+            return
+        keys = (periods << CELL_BITS) | cells
+        start = int(self._keys[: self._size].searchsorted(keys.min()))
+        keys, values = sum_by_key(
+            np.concatenate((self._keys[start : self._size], keys)),
+            np.concatenate((self._values[:, start : self._size], values), axis=1),
+        )
+        self._size = start + len(keys)
+        if self._size > len(self._keys):
+            spare = self._size - start + self._size // 8
+            self._keys = np.concatenate((self._keys[:start], np.empty(spare, np.int64)))
+            self._values = np.concatenate((self._values[:, :start], np.empty((len(values), spare))), axis=1)
+        self._keys[start : self._size], self._values[:, start : self._size] = keys, values
+
+    def rows(self, start: int | None = None, stop: int | None = None) -> tuple[Ints, Ints, Floats]:
+        """Periods (ascending), cells and a (fields, rows) view of the sums, valid until the next `add`."""
+        keys = self._keys[: self._size]
+        first = 0 if start is None else keys.searchsorted(start << CELL_BITS)
+        last = self._size if stop is None else keys.searchsorted(stop << CELL_BITS)
+        return keys[first:last] >> CELL_BITS, keys[first:last] & CELL_MASK, self._values[:, first:last]
+
+    def total(self, cells: int, start: int | None = None, stop: int | None = None) -> Floats:
+        """(fields, cells): the sums over a range of periods."""
+        _, cell, values = self.rows(start, stop)
+        return np.array([np.bincount(cell, field, cells) for field in values], np.float64)
+
+    def dense(self, column_of_cell: Ints, start: int | None = None, stop: int | None = None) -> tuple[Ints, Floats]:
+        """The periods that have sums, and a (fields, periods, columns) array with cells merged into columns."""
+        period, cell, values = self.rows(start, stop)
+        is_first = np.ones(len(period), np.bool_)
+        is_first[1:] = period[1:] != period[:-1]
+        periods, width = period[is_first], int(column_of_cell.max()) + 1
+        place = (is_first.cumsum() - 1) * width + column_of_cell[cell]
+        sums = np.array([np.bincount(place, field, len(periods) * width) for field in values], np.float64)
+        return periods, sums.reshape(len(values), len(periods), width)
+
+    def forget_before(self, period: int) -> None:
+        first = self._keys[: self._size].searchsorted(period << CELL_BITS)
+        self._keys, self._values, self._size = self._keys[first:], self._values[:, first:], self._size - int(first)
+
+    def __len__(self) -> int:
+        return self._size
