@@ -1,0 +1,75 @@
+"""Columns of raw values, as a decoder or a file reader hands them over."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from monitor.arrays import Array, Ints
+
+PART_SEPARATOR = "\x1f"  # so that ("a", "bc") and ("ab", "c") differ
+
+
+@dataclass(frozen=True)
+class Coded:
+    """A column held as indices into its distinct values."""
+
+    codes: Ints
+    distinct: Sequence[Any]
+
+
+# Python values with None for absent; or numbers with NaN, or datetime64 with NaT.
+Column = Sequence[Any] | Array | Coded
+
+
+def as_list(column: Column) -> Sequence[Any]:
+    if isinstance(column, Coded):
+        return list(map(column.distinct.__getitem__, column.codes.tolist()))
+    return column.tolist() if isinstance(column, np.ndarray) else column
+
+
+def coded(column: Column) -> Coded:
+    """The column by its distinct values. 1, 1.0 and true count as one."""
+    if isinstance(column, Coded):
+        return column
+    if isinstance(column, np.ndarray) and column.dtype.kind in "biuf":
+        distinct, codes = np.unique(column, return_inverse=True)
+        return Coded(codes, [None if value != value else value for value in distinct.tolist()])
+    values = as_list(column)
+    if values and values[0] == values[-1] and values.count(values[0]) == len(values):
+        return Coded(np.zeros(len(values), np.int64), values[:1])
+    try:
+        index = {value: code for code, value in enumerate(dict.fromkeys(values))}
+    except TypeError:  # objects and arrays cannot be hashed
+        return Coded(np.arange(len(values)), values)
+    return Coded(np.fromiter(map(index.__getitem__, values), np.int64, len(values)), list(index))
+
+
+def by_distinct(column: Column, parse: Callable[[Any], Any], dtype: type) -> Array:
+    """Parse each distinct value once."""
+    column = coded(column)
+    return np.array(list(map(parse, column.distinct)), dtype)[column.codes]
+
+
+def id_text(value: Any) -> str | None:
+    """7, 7.0 and "7" are one id. None where the value cannot be one."""
+    if type(value) is str:
+        return value or None
+    if type(value) is int or (type(value) is float and value.is_integer() and abs(value) <= 2**53):
+        return str(int(value))
+    return None
+
+
+def joined(parts: Sequence[Column], role: str) -> Column:
+    """Several columns as one text. An id needs all of its parts; other roles take those that are there."""
+    if len(parts) == 1:
+        return parts[0]
+    rows = zip(*map(as_list, parts), strict=True)
+    if role in ("id", "question"):
+        return [
+            None if None in row or "" in row else PART_SEPARATOR.join([id_text(part) or str(part) for part in row])
+            for row in rows
+        ]
+    separator = " " if role in ("time", "resolved") else "/"
+    return [separator.join([str(part) for part in row if part is not None]) or None for row in rows]

@@ -1,0 +1,149 @@
+"""JSON messages into columns by role, and the two output fields back into them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec.structs import astuple
+
+from monitor.arrays import Array, Floats, Ints
+from monitor.records.columns import Coded, Column, joined
+from monitor.records.fields import OUTPUT_FIELDS, Part, Side, sources
+from monitor.records.rows import REASON
+from monitor.settings import Settings
+
+Headers = list[tuple[str, bytes | None]] | None
+_ALWAYS_GIVEN = ("probability", "outcome")
+_REWRITE = msgspec.json.Decoder(dict[str, msgspec.Raw])
+
+
+@dataclass
+class Messages:
+    """A batch from one topic, as columns. Keys and headers are fetched only when something needs them."""
+
+    values: list[Any]  # bytes, or None for a null value
+    stamps: Ints
+    keys: Callable[[], Sequence[bytes | None]]
+    headers: Callable[[], Sequence[Headers]]
+
+
+@dataclass
+class Decoded:
+    columns: dict[str, Column]
+    reasons: Array  # not 0 where the message is no JSON object
+    has_output_fields: list[int]
+
+
+class MessageDecoder:
+    """Decodes each message alone, and only the fields that some role reads."""
+
+    def __init__(self, settings: Settings, side: Side) -> None:
+        self._sources = sources(settings, side)
+        self._largest = settings.limits.record_size
+        paths = [part.name for parts in self._sources.values() for part in parts if part.kind == "field"]
+        self._names = list(dict.fromkeys([*OUTPUT_FIELDS, *paths, *(path.partition(".")[0] for path in paths)]))
+        fields = [(f"f{i}", Any, msgspec.UNSET if i < len(OUTPUT_FIELDS) else None) for i in range(len(self._names))]
+        renames = {f"f{i}": name for i, name in enumerate(self._names)}
+        record = msgspec.defstruct("Record", fields, rename=renames, gc=False)
+        self._blank = record()
+        self._decode = msgspec.json.Decoder(record).decode
+        self._decode_huge_numbers = msgspec.json.Decoder(record, float_hook=float).decode
+
+    def decode(self, messages: Messages) -> Decoded:
+        size = len(messages.values)
+        reasons = np.zeros(size, np.uint8)
+        records = self._records(messages.values, reasons)
+        flat: list[Any] = []
+        for fields in map(astuple, records):
+            flat += fields
+        found = {name: flat[i :: len(self._names)] for i, name in enumerate(self._names)}
+        columns = {}
+        for role, parts in self._sources.items():
+            column = joined([_column(part, found, messages) for part in parts], role)
+            if role in _ALWAYS_GIVEN or not _is_absent(column):
+                columns[role] = column
+        present = [found[name] for name in OUTPUT_FIELDS if found[name].count(msgspec.UNSET) < size]
+        clashes = [row for column in present for row, value in enumerate(column) if value is not msgspec.UNSET]
+        return Decoded(columns, reasons, clashes)
+
+    def _records(self, values: list[Any], reasons: Array) -> list[Any]:
+        records: list[Any] = []
+        fits = None not in values and max(map(len, values), default=0) <= self._largest
+        while len(records) < len(values):
+            if fits:
+                try:  # at C speed up to the first bad message; what was decoded before it stays in the list
+                    records.extend(map(self._decode, values[len(records) :] if records else values))
+                    break
+                except (ValueError, RecursionError, msgspec.DecodeError):
+                    fits = False
+            record, reason = self._record(values[len(records)])
+            reasons[len(records)] = REASON[reason]
+            records.append(record)
+        return records
+
+    def _record(self, value: bytes | None) -> tuple[Any, str]:
+        if not value:
+            return self._blank, "empty"
+        if len(value) > self._largest:
+            return self._blank, "too_large"
+        try:
+            return self._decode_huge_numbers(value), ""
+        except RecursionError:
+            return self._blank, "too_deep"
+        except msgspec.ValidationError:
+            return self._blank, "not_json" if value.lstrip().startswith(b"{") else "not_an_object"
+        except (ValueError, msgspec.DecodeError):
+            return self._blank, "not_json"
+
+
+def _is_absent(column: Column) -> bool:
+    return isinstance(column, list) and column[:1] == [None] and column.count(None) == len(column)
+
+
+def _column(part: Part, found: dict[str, list[Any]], messages: Messages) -> Column:
+    if part.kind == "const":
+        return Coded(np.zeros(len(messages.values), np.int64), [part.name])
+    if part.kind == "key":
+        return list(map(_text, messages.keys()))
+    if part.kind == "header":
+        return [_text(dict(headers or ()).get(part.name)) for headers in messages.headers()]
+    literal = found[part.name]
+    first, *path = part.name.split(".")
+    if not path:
+        return literal
+    nested = found[first]
+    for name in path:
+        nested = [value.get(name) if type(value) is dict else _item(value, name) for value in nested]
+    return nested if _is_absent(literal) else [b if a is None else a for a, b in zip(nested, literal, strict=True)]
+
+
+def _item(value: Any, index: str) -> Any:
+    return value[int(index)] if type(value) is list and index.isdecimal() and int(index) < len(value) else None
+
+
+def _text(data: bytes | None) -> str | None:
+    return None if data is None else data.decode(errors="backslashreplace")
+
+
+def with_output_fields(values: list[Any], served: Floats, versions: Ints, rewrite: Sequence[int]) -> list[bytes]:
+    """Each JSON object with the two output fields added, and every other byte as it came.
+
+    The rows in `rewrite` may be empty objects or hold those fields already, so they are rebuilt field by field.
+    """
+    if not values:
+        return []
+    numbers = msgspec.json.encode(served.tolist())[1:-1].split(b",")  # NaN becomes null
+    endings = {version: b',"calibrator_version":%d}' % version for version in np.unique(versions).tolist()}
+    outputs = [
+        b"".join((value.rstrip()[:-1], b',"calibrated_probability":', number, endings[version]))
+        for value, number, version in zip(values, numbers, versions.tolist(), strict=True)
+    ]
+    for row in rewrite:
+        added = dict(zip(OUTPUT_FIELDS, (float(served[row]), int(versions[row])), strict=True))
+        try:
+            outputs[row] = msgspec.json.encode(_REWRITE.decode(values[row]) | added)
+        except ValueError:  # a name that is not UTF-8: the object is not empty, and the last of two fields wins
+            continue
+    return outputs
