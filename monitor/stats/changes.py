@@ -1,0 +1,179 @@
+"""The log of model and prompt changes, read from which versions made each step's forecasts."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from monitor.arrays import Floats, Ints
+from monitor.instants import to_datetime
+from monitor.report.cause import Change
+from monitor.stats.contrast import compare
+from monitor.stats.history import History
+from monitor.stats.slices import Labels, Slices, labels_of, totals
+from monitor.stats.sums import CELL_BITS, CELL_MASK, sum_by_key
+
+Versioned = Literal["model", "prompt"]
+VERSIONED: tuple[Versioned, ...] = ("model", "prompt")
+# A version is out of use once it has missed this many of the forecasts that its usual share would have given it.
+# By chance that happens once in e^12 gaps, so versions that run side by side at low volume do not come and go.
+MISSED_FORECASTS = 12
+COMPARED_STEPS = 90  # on each side of a change
+MIN_COMPARED_PAIRS = 20  # of each version
+
+
+class Handover(NamedTuple):
+    """One version taking traffic from another, as codes of `Labels`."""
+
+    at_ms: int
+    what: Versioned
+    before: int
+    after: int
+    step: int  # the first in which the new state of things can be seen
+    completes: bool = False  # the end of a gradual rollout whose start is in the log already
+
+
+class _Spell(NamedTuple):
+    """An unbroken period in which a version was in use. `first` and `last` count the stream's steps."""
+
+    at_ms: int
+    version: int
+    first: int
+    last: int
+    arrived: bool  # False where it may have been there from the stream's start
+    left: bool
+
+
+@dataclass
+class _Memo:
+    """What was last worked out from one History. Each entry is checked against the sums before it is used."""
+
+    emitted: Floats = field(default_factory=lambda: np.zeros((2, 0)))  # steps, and the forecasts in each
+    keys: Ints = field(default_factory=lambda: np.zeros(0, np.int64))  # (step, variant), packed as in SumTable
+    forecasts: Floats = field(default_factory=lambda: np.zeros(0))
+    handovers: list[Handover] = field(default_factory=list)
+    compared: dict[tuple[object, ...], Change] = field(default_factory=dict)
+
+
+_memos: WeakKeyDictionary[History, _Memo] = WeakKeyDictionary()
+
+
+def handovers_of(history: History) -> list[Handover]:
+    """Oldest first. Only the steps that gained forecasts since the last call are read again."""
+    memo = _memos.get(history) or _Memo()
+    steps, fields = history.by_step()
+    emitted = np.array([steps, fields["emitted"]], np.float64)
+    known = min(len(steps), memo.emitted.shape[1])
+    differs = np.flatnonzero((emitted[:, :known] != memo.emitted[:, :known]).any(axis=0))
+    unchanged = int(differs[0]) if len(differs) else known
+    if unchanged == len(steps):
+        return memo.handovers
+    start = int(steps[unchanged])
+    rows, kept = Slices(history, start), memo.keys.searchsorted(start << CELL_BITS)
+    keys, (forecasts,) = sum_by_key((rows.step << CELL_BITS) | rows.variant, rows.emitted[None])
+    keys = np.concatenate((memo.keys[:kept], keys[forecasts > 0]))
+    forecasts = np.concatenate((memo.forecasts[:kept], forecasts[forecasts > 0]))
+    labels = labels_of(history)
+    handovers = [
+        handover
+        for what in VERSIONED
+        if labels[what].named.sum() > 1
+        for handover in _Usage(history, labels[what], keys, forecasts).handovers(what)
+    ]
+    _memos[history] = _Memo(emitted, keys, forecasts, sorted(handovers), memo.compared)
+    return _memos[history].handovers
+
+
+class _Usage:
+    """The forecasts of each named version in each step, sorted by version and then by step."""
+
+    def __init__(self, history: History, labels: Labels, keys: Ints, forecasts: Floats) -> None:
+        step, version = keys >> CELL_BITS, labels.of_variant[keys & CELL_MASK]
+        self.steps, place = np.unique(step, return_inverse=True)
+        self.so_far = np.concatenate(([0], totals(place, forecasts, 0).cumsum()))  # forecasts before each step
+        named = labels.named[version]
+        keys, (self.forecasts,) = sum_by_key((version * len(self.steps) + place)[named], forecasts[named][None])
+        self.version, self.place = np.divmod(keys, len(self.steps))
+        self.step_ms = history.step_ms
+        self.first_seen_ms = np.full(len(labels.names), np.iinfo(np.int64).max)
+        np.minimum.at(self.first_seen_ms, labels.of_variant, history.first_seen_ms)
+
+    def spells(self) -> list[_Spell]:
+        if not len(self.version):
+            return []
+        is_debut = np.concatenate(([True], self.version[1:] != self.version[:-1]))
+        is_final = np.concatenate((is_debut[1:], [True]))
+        start, stop, owner = self.so_far[self.place], self.so_far[self.place + 1], is_debut.cumsum() - 1
+        made, span = totals(owner, self.forecasts, 0)[owner], (stop[is_final] - start[is_debut])[owner]
+        gap = start - np.where(is_debut, 0, np.concatenate(([0], stop[:-1])))
+        arrives = gap * made >= MISSED_FORECASTS * (span - gap * ~is_debut)
+        gone = (self.so_far[-1] - stop) * made >= MISSED_FORECASTS * span
+        first = np.flatnonzero(is_debut | arrives)
+        last = np.concatenate((first[1:], [len(self.version)])) - 1
+        step_start_ms = self.steps[self.place[first]] * self.step_ms
+        at_ms = np.where(is_debut[first], self.first_seen_ms[self.version[first]], step_start_ms)
+        columns = at_ms, self.version[first], self.place[first], self.place[last], arrives[first]
+        left = (gone | ~is_final)[last]
+        return sorted(map(_Spell._make, zip(*(column.tolist() for column in (*columns, left)), strict=True)))
+
+    def handovers(self, what: Versioned) -> list[Handover]:
+        spells, steps = self.spells(), self.steps.tolist()
+        ending: dict[int, list[_Spell]] = {}  # those that no later version has been found to replace, by last step
+        handovers = []
+        for spell in spells:
+            if spell.arrived:
+                replaced = ending.get(spell.first - 1) or ending.get(spell.first)
+                before = replaced.pop().version if replaced else self._busiest(spell.first - 1, spell.version)
+                if before is not None:
+                    handovers.append(Handover(spell.at_ms, what, before, spell.version, steps[spell.first]))
+            ending.setdefault(spell.last, []).append(spell)
+        latest = {handover.before: handover for handover in handovers}
+        for spell in (spell for group in ending.values() for spell in group if spell.left):
+            after = self._busiest(spell.last + 1, spell.version)
+            if after is not None:
+                begun = latest.get(spell.version)
+                completes = begun is not None and begun.after == after and begun.at_ms > spell.at_ms
+                at_ms = steps[spell.last + 1] * self.step_ms
+                handovers.append(Handover(at_ms, what, spell.version, after, steps[spell.last], completes))
+        return handovers
+
+    def _busiest(self, place: int, other_than: int) -> int | None:
+        rows = np.flatnonzero((self.place == place) & (self.version != other_than))
+        return int(self.version[rows[self.forecasts[rows].argmax()]]) if len(rows) else None
+
+
+def described(history: History, handovers: list[Handover], ripe_stop: int | None) -> list[Change]:
+    """Each handover with its new version compared to the old, on the steps before `ripe_stop`."""
+    if not handovers:
+        return []
+    memo, labels = _memos[history], labels_of(history)
+    steps, fields = history.by_step()
+    pairs_so_far = np.concatenate(([0], fields["n"].cumsum()))
+    at = np.array([handover.step for handover in handovers])
+    starts = at - COMPARED_STEPS
+    stops = starts if ripe_stop is None else np.clip(ripe_stop, starts, at + COMPARED_STEPS)
+    pairs = pairs_so_far[steps.searchsorted(stops)] - pairs_so_far[steps.searchsorted(starts)]
+    changes, compared = [], {}
+    for handover, start, stop, n in zip(handovers, starts.tolist(), stops.tolist(), pairs.tolist(), strict=True):
+        part = labels[handover.what]
+        key = handover.at_ms, handover.what, part.names[handover.before], part.names[handover.after], stop, n
+        compared[key] = memo.compared.get(key) or _describe(Slices(history, start, stop), part, handover)
+        changes.append(compared[key])
+    memo.compared = compared
+    return changes
+
+
+def _describe(rows: Slices, labels: Labels, handover: Handover) -> Change:
+    version = labels.of_variant[rows.variant]
+    old, new = version == handover.before, (version == handover.after) & (rows.step >= handover.step)
+    enough = min(rows.n @ old, rows.n @ new) >= MIN_COMPARED_PAIRS
+    points, z = (compare(rows, old, new) if enough else None) or (None, None)
+    return Change(
+        at=to_datetime(handover.at_ms),
+        what=handover.what,
+        before=labels.names[handover.before],
+        after=labels.names[handover.after],
+        shift_points=points,
+        z=z,
+    )
