@@ -1,0 +1,76 @@
+"""Templates into HTML. Everything that they print is escaped."""
+
+import base64
+import hashlib
+from functools import cache
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from monitor.report import wording
+from monitor.web.page.axes import path, value_axis
+
+MOST_CALENDAR_PERIODS = 120
+_MOST_NAMED_PERIODS = 10
+_UNITS = {"day": wording.SECONDS_PER_DAY, "hour": 3600, "minute": 60, "second": 1}
+_LONG_TEXT = 32
+_UNIT_AXIS = value_axis([0, 1], intervals=4)
+
+
+def render(**values: object) -> str:
+    return _environment().get_template("page.html").render(values)
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return wording.MISSING
+    unit = next((unit for unit, size in _UNITS.items() if seconds >= 2 * size or seconds == size), "second")
+    return wording.plural(round(seconds / _UNITS[unit]), unit)
+
+
+def percent(share: float | None) -> str:
+    """With a second figure near 0 and 1, where whole percents would hide a rare rate."""
+    if share is None:
+        return wording.MISSING
+    edge = min(share, 1 - share)
+    return f"{share:.{0 if edge <= 0 or edge >= 0.1 else 1 if edge >= 0.01 else 2}%}"
+
+
+def points(share: float | None, sign: str = "") -> str:
+    return wording.number(None if share is None else 100 * share, 1, sign)
+
+
+def curve(raw: list[float], calibrated: list[float]) -> str:
+    return path(dict.fromkeys(zip(map(_UNIT_AXIS.x, raw), map(_UNIT_AXIS.y, calibrated), strict=True)))
+
+
+def shorten(text: str) -> str:
+    """Enough of a prompt's hash or a long name to tell it from the others."""
+    return text if len(text) <= _LONG_TEXT else f"{text[:12]}…{text[-6:]}"
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    filters = (wording.label, wording.standing, wording.number, wording.plural, wording.moment)
+    environment.filters |= {function.__name__: function for function in (*filters, duration, percent, points, shorten)}
+    style = environment.get_template("page.css").render(most_views=MOST_CALENDAR_PERIODS + _MOST_NAMED_PERIODS)
+    environment.globals |= {
+        "style": style,
+        "style_hash": base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
+        "tally": wording.tally,
+        "notable_counts": wording.notable_counts,
+        "unit_axis": _UNIT_AXIS,
+        "curve": curve,
+        "served": False,
+        "chosen": None,
+        "age_seconds": None,
+        "note": "",
+    }
+    return environment

@@ -1,0 +1,124 @@
+"""Stretches of a stream's past, and the report as it reads for one of them."""
+
+from collections.abc import Callable
+from datetime import datetime
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from monitor.errors import UsageError
+from monitor.instants import to_datetime, to_epoch_ms
+from monitor.report.document import Report, StreamReport
+from monitor.stats.deciles import count_drifting, decile_table
+from monitor.stats.history import History
+from monitor.stats.ripeness import BASELINE_LAG_STEPS, WINDOW_STEPS
+from monitor.stats.scores import summarise
+from monitor.web.page.axes import month_start
+
+HistoryOf = Callable[[str], History | None]
+
+
+class Period(NamedTuple):
+    """The steps from `start` up to but not including `stop`."""
+
+    start: int
+    stop: int
+
+    @property
+    def length(self) -> int:
+        return self.stop - self.start
+
+    @property
+    def baseline(self) -> "Period":
+        """As long as this period, a window at least, and as far before it as the live baseline is before its window."""
+        stop = self.start - (BASELINE_LAG_STEPS - WINDOW_STEPS)
+        return Period(stop - max(self.length, WINDOW_STEPS), stop)
+
+    def within(self, other: "Period") -> "Period":
+        start = min(max(self.start, other.start), other.stop)
+        return Period(start, max(start, min(self.stop, other.stop)))
+
+
+class Past:
+    """One stream's history, and how much of it may be judged."""
+
+    def __init__(self, stream: StreamReport, history: History) -> None:
+        self.stream, self.history = stream, history
+        self.steps, sums = history.by_step()
+        self.pairs = sums["pairs"]
+        self.whole = Period(int(self.steps[0]), int(self.steps[-1]) + 1) if len(self.steps) else Period(0, 0)
+        ripe_until = stream.join.ripe_until
+        self.ripe = self.between(None, ripe_until) if ripe_until else Period(self.whole.start, self.whole.start)
+
+    def between(self, start: datetime | None, end: datetime | None) -> Period:
+        """The stream's steps that touch a stretch of time."""
+        step_ms = self.history.step_ms
+        first = to_epoch_ms(start) // step_ms if start else self.whole.start
+        return Period(first, -(-to_epoch_ms(end) // step_ms) if end else self.whole.stop).within(self.whole)
+
+    def time_of(self, step: int) -> datetime:
+        return to_datetime(step * self.history.step_ms)
+
+    def pairs_in(self, period: Period) -> float:
+        first, last = self.steps.searchsorted(period)
+        return float(self.pairs[first:last].sum())
+
+    def named_periods(self) -> dict[str, Period]:
+        """The periods that someone looking into the stream is likely to want, where they hold pairs."""
+        window = Period(self.ripe.stop - WINDOW_STEPS, self.ripe.stop)
+        periods = {"Latest window": window, "Baseline": window.baseline, "All time": self.ripe}
+        for incident in self.stream.incidents[-1:]:
+            during = self.between(incident.onset, incident.cleared_at)
+            periods[f"Incident {incident.number}"] = during
+            periods["Before it"] = Period(during.start - BASELINE_LAG_STEPS, during.start)
+        judged = {name: period.within(self.ripe) for name, period in periods.items()}
+        return {name: period for name, period in judged.items() if self.pairs_in(period)}
+
+    def calendar_periods(self, most: int) -> dict[str, Period]:
+        """Months, quarters, years or decades with pairs in them, newest first: the finest that are few enough."""
+        judged = self.steps[(self.steps < self.ripe.stop) & (self.pairs > 0)] * self.history.step_ms
+        months = judged.astype("datetime64[ms]").astype("datetime64[M]").astype(int) + 1970 * 12
+        for length, name in _CALENDAR.items():
+            starts = sorted(set((months // length * length).tolist()), reverse=True)
+            if len(starts) <= most:
+                spans = ((month_start(start), month_start(start + length)) for start in starts)
+                return {name(start): self.between(start, end).within(self.ripe) for start, end in spans}
+        return {}
+
+
+_CALENDAR: dict[int, Callable[[datetime], str]] = {
+    1: lambda start: f"{start:%B %Y}",
+    3: lambda start: f"Q{start.month // 3 + 1} {start.year}",
+    12: lambda start: str(start.year),
+    120: lambda start: f"{start.year}s",
+}
+
+
+def check_order(start: datetime | None, end: datetime | None) -> None:
+    if start and end and end <= start:
+        raise UsageError("the period is empty: its end, which is not included, must be after its start")
+
+
+def report_for_period(report: Report, history_of: HistoryOf, start: datetime | None, end: datetime | None) -> Report:
+    """The report with each stream's window, baseline and deciles moved to the ripe steps from `start` up to `end`.
+
+    Everything else, such as states, verdicts and counts, still describes the present.
+    """
+    check_order(start, end)
+    if start is None and end is None:
+        return report
+    streams = {}
+    for name, stream in report.streams.items():
+        past = Past(stream, history_of(name) or History(round(report.step_seconds * 1000)))
+        period = past.between(start, end).within(past.ripe)
+        baseline = period.baseline if period.length else period
+        deciles = decile_table(past.history, period, baseline)
+        streams[name] = replace(
+            stream,
+            window=summarise(past.history, *period),
+            baseline=summarise(past.history, *baseline),
+            deciles=deciles,
+            drifting_deciles=count_drifting(np.array([row.z for row in deciles], float), report.drift_z),
+        )
+    return replace(report, streams=streams)

@@ -1,0 +1,71 @@
+"""The reliability diagram of a period: how often things happened, against what was forecast and what was served."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from monitor.arrays import Floats, Ints
+from monitor.stats.bins import BINS, DECILE_OF_BIN, DECILES
+from monitor.stats.correlation import long_run_variance, repetition
+from monitor.stats.history import History
+from monitor.web.page.axes import Axis, path, value_axis
+from monitor.web.page.periods import Period
+
+Z_95 = 1.96
+CROWDED = 0.6  # where one decile holds more of the pairs than this, deciles would hide the curve
+GROUPS_WHEN_CROWDED = 8
+TRUSTED_WIDTH = 0.4  # a group whose interval is wider says little: it is drawn faintly and the line passes it by
+
+
+class Group(NamedTuple):
+    n: float
+    forecast: float
+    served: float
+    observed: float
+    low: float
+    high: float
+
+    @property
+    def is_faint(self) -> bool:
+        return self.high - self.low > TRUSTED_WIDTH
+
+
+class Diagram(NamedTuple):
+    axis: Axis
+    groups: list[Group]
+    by_decile: bool
+
+    def line(self, across: str) -> str:
+        return path((self.axis.x(getattr(g, across)), self.axis.y(g.observed)) for g in self.groups if not g.is_faint)
+
+
+def reliability(history: History, period: Period) -> Diagram | None:
+    by_bin = history.cells.total(BINS, *period)[0]
+    if not by_bin.any():
+        return None
+    by_decile = bool(np.bincount(DECILE_OF_BIN, by_bin, DECILES).max() <= CROWDED * by_bin.sum())
+    _, by_step = history.cells.dense(DECILE_OF_BIN if by_decile else _equal_groups(by_bin), *period)
+    by_step = by_step[:, :, by_step[0].any(axis=0)]
+    n, positives, p, _, calibrated = by_step.sum(axis=1)
+    forecast, observed = p / n, positives / n
+
+    residuals = by_step[1] - by_step[2] - by_step[0] * (observed - forecast)
+    binomial, repeats = n * observed * (1 - observed), repetition(history, *period)
+    variance = long_run_variance(residuals.T, binomial * repeats)
+    low, high = wilson(observed, n / np.divide(variance, binomial, out=np.full_like(n, repeats), where=binomial > 0))
+
+    groups = [Group(*row) for row in np.array([n, forecast, calibrated / n, observed, low, high]).T.tolist()]
+    shown = np.concatenate((forecast, calibrated / n, observed, low, high)) if not by_decile else np.array([0.0, 1.0])
+    return Diagram(value_axis(shown.tolist(), intervals=4), groups, by_decile)
+
+
+def wilson(rate: Floats, n: Floats) -> tuple[Floats, Floats]:
+    """Wilson's 95% interval, which stays honest at rates of 0 and 1."""
+    pull = Z_95**2 / n
+    reach = np.sqrt(pull * rate * (1 - rate) + pull**2 / 4)
+    return np.clip((rate + pull / 2 - reach) / (1 + pull), 0, 1), np.clip((rate + pull / 2 + reach) / (1 + pull), 0, 1)
+
+
+def _equal_groups(by_bin: Floats) -> Ints:
+    middles = (by_bin.cumsum() - by_bin / 2) / by_bin.sum()
+    return (middles * GROUPS_WHEN_CROWDED).astype(np.int64)
