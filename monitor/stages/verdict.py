@@ -4,7 +4,7 @@ from monitor.report.cause import Cause
 from monitor.report.document import StreamReport
 from monitor.report.drift import Incident, Kind
 from monitor.report.notices import NoticeCode
-from monitor.stats.advice import moment
+from monitor.report.wording import moment
 
 KINDS: dict[Kind, str] = {
     "overconfident": "forecasts have become overconfident",

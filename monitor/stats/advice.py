@@ -1,16 +1,11 @@
 """What an incident tells the person on call to do."""
 
-from datetime import datetime
-
 from monitor.report.cause import Change
+from monitor.report.wording import moment
 from monitor.stats.selection import CoverageBreak
 from monitor.stats.slices import quoted
 
 RETEST = "Run `calmon retest` on fixtures from before the onset"
-
-
-def moment(at: datetime) -> str:
-    return at.strftime("%Y-%m-%d" if (at.hour, at.minute) == (0, 0) else "%Y-%m-%d %H:%M UTC")
 
 
 def _named(change: Change) -> str:

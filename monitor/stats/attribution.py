@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from monitor.arrays import Floats, Ints, Mask
-from monitor.stats.contrast import Pooled, Shift, dispersion
+from monitor.stats.comparison import Pooled, Shift, dispersion
 from monitor.stats.slices import Slices, ratio, totals
 
 RAMP_STEPS = (10, 30, 90)  # lengths of the gradual drifts that are tried beside sudden ones

@@ -6,7 +6,7 @@ from monitor.arrays import Floats, Ints
 from monitor.report.cause import Breakdown, Selection, Slice
 from monitor.report.notices import Notice
 from monitor.stats.changes import described, handovers_of
-from monitor.stats.contrast import dispersion
+from monitor.stats.comparison import dispersion
 from monitor.stats.history import EXECUTED, EXECUTION_UNKNOWN, History
 from monitor.stats.ripeness import BASELINE_LAG_STEPS, WINDOW_STEPS, Ripeness
 from monitor.stats.score_shift import RECENT_STEPS, REFERENCE_STEPS, score_shift

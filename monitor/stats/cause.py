@@ -17,7 +17,7 @@ from monitor.report.drift import Incident
 from monitor.stats import advice
 from monitor.stats.attribution import Attribution
 from monitor.stats.changes import VERSIONED, Handover, described, handovers_of
-from monitor.stats.contrast import pooled, shift_between
+from monitor.stats.comparison import pooled, shift_between
 from monitor.stats.history import EXECUTED, History
 from monitor.stats.ripeness import Ripeness
 from monitor.stats.selection import coverage_break

@@ -1,7 +1,7 @@
 """The log of model and prompt changes, read from which versions made each step's forecasts."""
 
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from monitor.arrays import Floats, Ints
 from monitor.instants import to_datetime
 from monitor.report.cause import Change
-from monitor.stats.contrast import compare
+from monitor.stats.comparison import compare
 from monitor.stats.history import History
 from monitor.stats.slices import Labels, Slices, labels_of, totals
 from monitor.stats.sums import CELL_BITS, CELL_MASK, sum_by_key
@@ -53,7 +53,7 @@ class _Memo:
     keys: Ints = field(default_factory=lambda: np.zeros(0, np.int64))  # (step, variant), packed as in SumTable
     forecasts: Floats = field(default_factory=lambda: np.zeros(0))
     handovers: list[Handover] = field(default_factory=list)
-    compared: dict[tuple[object, ...], Change] = field(default_factory=dict)
+    compared: dict[Any, Change] = field(default_factory=dict)
 
 
 _memos: WeakKeyDictionary[History, _Memo] = WeakKeyDictionary()

@@ -5,7 +5,7 @@ import numpy as np
 from monitor.arrays import Floats
 from monitor.report.notices import Notice
 from monitor.stats.bins import DECILES, sigmoid
-from monitor.stats.slices import Slices, ratio
+from monitor.stats.slices import Slices
 
 RECENT_STEPS = np.array([2, 7, 21])  # each is set against all the steps before it; the newest step may be partial
 REFERENCE_STEPS = 69  # at most, before the longest of those
@@ -55,7 +55,8 @@ def _spread(deviations: Floats, count: Floats, span: int, recent: float) -> Floa
     per_forecast = np.maximum(per_forecast, (deviations**2).sum(axis=0) / counted[-1])
     usual = span * count.mean()  # more forecasts than usual do not average out what a step's forecasts share
     doubt = 1 + 4 * run / len(count)  # a spread taken from few runs may be much too small
-    return doubt * per_forecast * (ratio(1, np.minimum(recent, usual)) + 1 / counted[-1])
+    variance: Floats = doubt * per_forecast * (1 / min(recent, usual) + 1 / counted[-1])
+    return variance
 
 
 def _notice(measure: int, was: Floats, now: Floats) -> Notice:

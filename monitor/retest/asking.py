@@ -1,0 +1,28 @@
+"""What every way of asking a model has in common."""
+
+from typing import Protocol
+
+MAX_ANSWER_BYTES = 10**7
+EXCERPT_LENGTH = 200
+
+
+class NoAnswer(Exception):
+    """One input got no answer. `again_in` is None where trying again cannot help, else the least wait in seconds."""
+
+    def __init__(self, reason: str, again_in: float | None = 0.0) -> None:
+        super().__init__(reason)
+        self.again_in = again_in
+
+
+class Asker(Protocol):
+    identity: object  # all that shapes an answer besides the input, as JSON; never a secret
+
+    def ask(self, text: str) -> str:
+        """Raises NoAnswer, or a CalmonError where no other input would fare better. Called from several threads."""
+
+    def close(self) -> None: ...
+
+
+def excerpt(text: str) -> str:
+    """Short, on one line, and safe to print."""
+    return repr(" ".join(text[: 4 * EXCERPT_LENGTH].split())[:EXCERPT_LENGTH])
