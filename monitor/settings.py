@@ -100,7 +100,7 @@ class JoinSettings(Section):
 
 class LimitSettings(Section):
     streams: Annotated[int, Meta(ge=1, le=16_000)] = 1000
-    variants: Annotated[int, Meta(ge=1, le=1000)] = 200  # (model, prompt, segment) combinations in use, per stream
+    variants: Annotated[int, Meta(ge=1, le=1000)] = 200  # models, prompts and segments in use: of each, per stream
     record_size: Size = Size(10**6)
 
 

@@ -19,6 +19,13 @@ class Coded:
     distinct: Sequence[Any]
 
 
+@dataclass(frozen=True)
+class Hashed:
+    """Ids, questions or entities that the reader has hashed already: (rows, 2) unsigned 64-bit, 0 where absent."""
+
+    hashes: Array
+
+
 # Python values with None for absent; or numbers with NaN, or datetime64 with NaT.
 Column = Sequence[Any] | Array | Coded
 

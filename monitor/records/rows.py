@@ -9,7 +9,7 @@ from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
 from monitor.arrays import Array, Ints, Mask
 from monitor.records import values
-from monitor.records.columns import Column, as_list, by_distinct, coded, id_text
+from monitor.records.columns import Column, Hashed, as_list, by_distinct, coded, id_text
 from monitor.settings import HOUR_MS, MINUTE_MS, Settings
 from monitor.stats.history import EXECUTION_UNKNOWN
 
@@ -30,9 +30,12 @@ OUTCOME = np.dtype([*_SHARED, ("time", "<i8"), ("y", "u1")])
 REASONS = (
     *("", "empty", "too_large", "too_deep", "not_json", "not_an_object", "undecodable"),
     *("missing_id", "bad_id", "missing_probability", "bad_probability", "probability_out_of_range"),
-    *("bad_time", "future_time", "bad_outcome"),
+    *("bad_time", "future_time", "bad_outcome", "extra_cells"),
 )
 REASON = {name: code for code, name in enumerate(REASONS)}
+
+
+Columns = Mapping[str, Any]  # role to Column, or to Hashed for id, question and entity
 
 
 class Label(NamedTuple):
@@ -66,7 +69,7 @@ class RowBuilder:
         # Clocks differ by minutes, and a local date can be 14 hours ahead of UTC.
         self._lead_allowed_ms = min(max(settings.time.step, 5 * MINUTE_MS), 15 * HOUR_MS)
 
-    def forecasts(self, columns: Mapping[str, Column], stamps: Ints, now_ms: int) -> Rows:
+    def forecasts(self, columns: Columns, stamps: Ints, now_ms: int) -> Rows:
         """A refused probability is NaN. A row refused for another reason keeps its probability, to be served."""
         built, ids = _keyed(FORECAST, columns, len(stamps))
         rows = built.rows
@@ -84,12 +87,14 @@ class RowBuilder:
         streams = np.array([xxh3_64_intdigest(label.stream.encode()) for label in built.labels], np.uint64)
         rows["ident"] = ids ^ streams[codes]
         if "question" in columns:
-            rows["ident"] ^= rows["key"]
-        if "entity" in columns:
-            rows["entity"] = by_distinct(columns["entity"], _entity_hash, np.uint32)
+            rows["ident"] ^= rows["key"] * (rows["key_low"] != ids)
+        if isinstance(entity := columns.get("entity"), Hashed):
+            rows["entity"] = entity.hashes[:, 0] >> 32
+        elif entity is not None:
+            rows["entity"] = by_distinct(entity, _entity_hash, np.uint32)
         return built
 
-    def outcomes(self, columns: Mapping[str, Column], stamps: Ints) -> Rows:
+    def outcomes(self, columns: Columns, stamps: Ints) -> Rows:
         """`y` is 0, 1, ANNULLED or UNRESOLVED. A bare date of resolution means the end of that day."""
         built, _ = _keyed(OUTCOME, columns, len(stamps))
         built.rows["y"] = y = self._outcome.column(columns["outcome"])
@@ -98,10 +103,10 @@ class RowBuilder:
         return built
 
 
-def _keyed(dtype: np.dtype[Any], columns: Mapping[str, Column], size: int) -> tuple[Rows, Array]:
+def _keyed(dtype: np.dtype[Any], columns: Columns, size: int) -> tuple[Rows, Array]:
     """Rows with their join key and execution state, and 64 bits of each id's hash."""
     built = Rows(np.zeros(size, dtype), np.zeros(size, np.uint8))
-    ids, id_reasons = _hashed(columns.get("id", [None] * size))
+    ids, id_reasons = _hashed(columns["id"] if "id" in columns else [None] * size)
     keys = ids
     if "question" in columns:
         questions, question_reasons = _hashed(columns["question"])
@@ -117,7 +122,9 @@ def _keyed(dtype: np.dtype[Any], columns: Mapping[str, Column], size: int) -> tu
     return built, ids[:, 1]
 
 
-def _hashed(column: Column) -> tuple[Array, Array]:
+def _hashed(column: Column | Hashed) -> tuple[Array, Array]:
+    if isinstance(column, Hashed):
+        return column.hashes, (column.hashes[:, 0] == 0) * np.uint8(REASON["missing_id"])
     ids = as_list(column)
     reasons = np.zeros(len(ids), np.uint8)
     kinds = set(map(type, ids))
@@ -130,6 +137,13 @@ def _hashed(column: Column) -> tuple[Array, Array]:
                 reasons[row] = REASON["missing_id" if value in (None, "") or value != value else "bad_id"]
         ids = [text or "" for text in texts]
     return np.frombuffer(b"".join(map(xxh3_128_digest, map(str.encode, ids))), "<u8").reshape(-1, 2), reasons
+
+
+def mixed(words: Array) -> Array:
+    """A one-to-one scramble of 64-bit words."""
+    words = (words ^ (words >> 31)) * np.uint64(0x9E3779B97F4A7C15)
+    scrambled: Array = (words ^ (words >> 29)) * np.uint64(0xBF58476D1CE4E5B9)
+    return scrambled ^ (scrambled >> 32)
 
 
 def _set_times(built: Rows, column: Column | None, stamps: Ints, date_offset_ms: int) -> None:
@@ -155,7 +169,7 @@ def _entity_hash(value: Any) -> int:
     return xxh3_64_intdigest(text.encode()) >> 32 or 1 if text else 0
 
 
-def _labels(columns: Mapping[str, Column], size: int) -> tuple[Ints, list[Label]]:
+def _labels(columns: Columns, size: int) -> tuple[Ints, list[Label]]:
     """Each row's index into the distinct combinations of the label roles."""
     parts = {role: coded(columns[role]) for role in Label._fields if role in columns}
     codes, first = np.zeros(size, np.int64), np.zeros(min(size, 1), np.int64)

@@ -25,19 +25,20 @@ class Calibrate:
         rows = batch.rows
         served = rows["p"].copy()
         labels = rows["label"].astype(np.int64)
-        tables = [self.registry.served(label.pool) for label in batch.labels]
+        tables = [self.registry.served(label.pool, label.stream) for label in batch.labels]
         versions = np.array([version for version, _ in tables], np.int64)[labels]
         if versions.any():
             first_label_of = {id(table): i for i, (_, table) in enumerate(tables)}
-            group = np.array([first_label_of[id(table)] for _, table in tables], np.min_scalar_type(len(tables)))[labels]
+            group = np.array([first_label_of[id(table)] for _, table in tables], np.min_scalar_type(len(tables)))[
+                labels
+            ]
             order = group.argsort(kind="stable")
             p, start = served[order], 0
             for (version, table), stop in zip(tables, np.bincount(group).cumsum().tolist(), strict=False):
                 if version and stop > start:
-                    p[start:stop] = table(p[start:stop])
+                    p[start:stop] = table.apply(p[start:stop])
                 start = stop
             served[order] = p
-            served[np.isnan(rows["p"])] = np.nan
             rows["served"] = served if backfill is None else np.where(backfill, rows["p"], served)
         return served, versions
 

@@ -88,7 +88,9 @@ class Tally(Struct):
                 blocks = [block.rows(np.array_split(np.arange(len(block.labels)), pieces)[i]) for block in self.blocks]
                 sightings = [replace(self.sightings[0], reused_ids=0)] if i else self.sightings
             elif len(chosen):
-                blocks = [b.rows(np.flatnonzero((b.labels >= chosen[0]) & (b.labels <= chosen[-1]))) for b in self.blocks]
+                blocks = [
+                    b.rows(np.flatnonzero((b.labels >= chosen[0]) & (b.labels <= chosen[-1]))) for b in self.blocks
+                ]
                 blocks = [replace(block, labels=block.labels - block.labels.dtype.type(chosen[0])) for block in blocks]
                 sightings = self.sightings[chosen[0] : chosen[-1] + 1]
             else:

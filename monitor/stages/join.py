@@ -1,0 +1,269 @@
+"""Stage 2: one shard of the join of forecasts with outcomes. Either may come first; one outcome resolves many."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from msgspec import Struct
+
+from monitor import wire
+from monitor.arrays import Array, Ints, Mask
+from monitor.records.fields import sources
+from monitor.records.rows import FORECAST, OUTCOME, Label
+from monitor.records.values import ANNULLED
+from monitor.settings import MINUTE_MS, Settings
+from monitor.stages import sampling
+from monitor.stages.labels import BYTES_PER_LABEL, LabelTable
+from monitor.stages.parcels import Mark, Parcel, Tally
+from monitor.stages.rowstore import GONE, MOST_ROWS, RowChanges, RowStore, concatenated
+from monitor.stages.tallying import PairObserver, Tallying
+from monitor.stats.history import EXECUTION_UNKNOWN
+
+# A row waits for its other half; then it is kept for join.dedupe, to recognise what is sent again or too late.
+WAITING, DONE, EXPIRED, ASSUMED = range(4)
+
+_BACKFILL_GRACE_SECONDS = 15  # an old forecast gets this long for its outcome to follow before silence counts
+_THIN_TO, _RECOVER_BELOW = 0.8, 0.5  # shares of the memory budget
+_RECOVER_EVERY_MS = 10 * MINUTE_MS
+_COMPACT_AT = 0.2  # share of rows that are forgotten
+_SWEEP_MS_PER_ROW = 0.01  # a sweep for expiry costs about 10 ns a row, so this keeps it to a thousandth of a core
+_SNAPSHOT_ROWS = 8000
+
+
+class ShardChanges(Struct, array_like=True):
+    labels: list[Label]
+    forecasts: RowChanges
+    outcomes: RowChanges
+    level: int
+
+
+class Shard:
+    def __init__(self, settings: Settings, number: int = 0) -> None:
+        self.budget_bytes: int = settings.join.max_memory
+        self.on_pairs: PairObserver | None = None
+        self._settings, self._join, self._number = settings, settings.join, number
+        self._by_question = "question" in sources(settings, "predictions")
+        self._forecasts, self._outcomes = RowStore(FORECAST), RowStore(OUTCOME)
+        self._labels = LabelTable(settings.limits)
+        self._thinned_level = 0
+        self._logged = (0, 0)  # labels, and the thinned level
+        self._marks: dict[str, Mark] = {}
+        self._sources = 0
+        self._sweep_at_ms = self._recover_at_ms = 0
+        self._was_thinned = False
+
+    @property
+    def nbytes(self) -> int:
+        return self._forecasts.nbytes + self._outcomes.nbytes + len(self._labels.labels) * BYTES_PER_LABEL
+
+    @property
+    def labels(self) -> list[Label]:
+        return self._labels.labels
+
+    @property
+    def needs_compaction(self) -> bool:
+        rows = len(self._forecasts.rows) + len(self._outcomes.rows)
+        return self._was_thinned or self._forecasts.gone + self._outcomes.gone > _COMPACT_AT * rows + 1000
+
+    def process(self, parcels: Sequence[Parcel], now_ms: int) -> Tally:
+        """Take parcels in the order sent. If `needs_compaction` is then true, call `compact` or `snapshot`."""
+        tally = Tallying(self._settings.time.step, now_ms, self._by_question, self.on_pairs)
+        for parcel in parcels:
+            tally.counts.update(parcel.counts)
+            self._marks.update((mark.source, mark) for mark in parcel.marks)
+            self._sources = max(self._sources, parcel.sources)
+        forecasts = concatenated([parcel.forecasts for parcel in parcels], FORECAST)
+        if len(forecasts):
+            labels = [self._labels.numbers_of(p.labels)[p.forecasts["label"]] for p in parcels if len(p.forecasts)]
+            forecasts["label"] = np.concatenate(labels)
+            self._take_forecasts(forecasts, tally)
+        if len(outcomes := concatenated([parcel.outcomes for parcel in parcels], OUTCOME)):
+            self._take_outcomes(outcomes, tally)
+        all_heard = len(self._marks) >= self._sources
+        if all_heard and self._marks and now_ms >= self._sweep_at_ms:
+            self._sweep(min(now_ms, *(mark.time_ms for mark in self._marks.values())) // 1000, tally)
+            self._sweep_at_ms = now_ms + int(len(self._forecasts.rows) * _SWEEP_MS_PER_ROW)
+        self._fit_in_memory(now_ms, tally)
+        result = tally.finish(self._labels.labels)
+        result.shard, result.sample = self._number, sampling.rate_of(self._level)
+        result.behind = not all_heard or not all(mark.caught_up for mark in self._marks.values())
+        return result
+
+    @property
+    def _level(self) -> int:
+        return max(sampling.level_of(self._join.sample), self._thinned_level)
+
+    def _sample(self, rows: Array) -> Array:
+        rows["level"] = level = self._level
+        return rows.compress(sampling.sampled(rows, level)) if level else rows
+
+    def _take_forecasts(self, arrived: Array, tally: Tallying) -> None:
+        rows = self._sample(arrived)
+        tally.counts["thinned"] += len(arrived) - len(rows)
+        repeats, originals = _repeats(self._forecasts, rows, "ident")
+        if repeats.any():
+            reused = rows["label"][repeats][rows["p"][repeats] != originals["p"]]
+            tally.reused_ids.update(reused.tolist())
+            tally.counts.update(duplicate_predictions=len(originals), reused_ids=len(reused))
+            rows = rows.compress(~repeats)
+        tally.emitted(rows)
+        positions, slots, outcomes = self._outcomes.find(rows)
+        if len(positions):
+            tally.counts["orphans"] -= len(np.unique(slots[outcomes["state"] == WAITING]))
+            self._outcomes.update(slots, DONE, np.maximum(outcomes["touched"], rows["touched"][positions]))
+            self._resolve(rows.take(positions), outcomes, tally)
+            rows["state"][positions] = DONE
+        self._forecasts.add(rows)
+
+    def _take_outcomes(self, arrived: Array, tally: Tallying) -> None:
+        rows = self._sample(arrived)
+        repeats, originals = _repeats(self._outcomes, rows, "key")
+        if repeats.any():
+            conflicts = int(np.count_nonzero(rows["y"][repeats] != originals["y"]))
+            tally.counts.update(conflicts=conflicts, duplicate_outcomes=len(originals) - conflicts)
+            rows = rows.compress(~repeats)
+        positions, slots, forecasts = self._forecasts.find(rows)
+        rows["state"][positions] = DONE
+        tally.counts["orphans"] += int(np.count_nonzero(rows["state"] == WAITING))
+        self._outcomes.add(rows)
+        outcomes = rows.take(positions)
+        if (forecasts["state"] != WAITING).any():
+            open_ = self._reopen(forecasts, outcomes, tally)
+            slots, forecasts, outcomes = slots[open_], forecasts.compress(open_), outcomes.compress(open_)
+        self._resolve(forecasts, outcomes, tally)
+        self._forecasts.update(slots, DONE, np.maximum(forecasts["touched"], outcomes["touched"]))
+
+    def _reopen(self, forecasts: Array, outcomes: Array, tally: Tallying) -> Mask:
+        """Which matches may still pair. A real outcome that fell within the horizon replaces an assumed one."""
+        timely = (forecasts["state"] == ASSUMED) & (outcomes["time"] <= forecasts["time"] + (self._join.horizon or 0))
+        if timely.any():
+            assumed = forecasts.compress(timely)
+            tally.paired(assumed, self._silence(assumed), sign=-1)
+            tally.released(assumed, sign=-1)
+        open_: Mask = timely | (forecasts["state"] == WAITING)
+        tally.counts["late"] += len(np.unique(outcomes["key"][~open_]))
+        return open_
+
+    def _resolve(self, forecasts: Array, outcomes: Array, tally: Tallying) -> None:
+        tally.released(forecasts)
+        void = outcomes["y"] == ANNULLED
+        tally.counts["expired"] += int(np.count_nonzero(void))
+        if self._by_question:
+            hindsight = ~void & forecasts["stated"] & outcomes["stated"] & (forecasts["time"] > outcomes["time"])
+            tally.counts["predictions:after_resolution"] += int(np.count_nonzero(hindsight))
+            void |= hindsight
+        if void.any():
+            forecasts, outcomes = forecasts.compress(~void), outcomes.compress(~void)
+        tally.paired(forecasts, outcomes)
+
+    def _silence(self, forecasts: Array) -> Array:
+        outcomes = np.zeros(len(forecasts), OUTCOME)
+        outcomes["time"] = forecasts["time"] + (self._join.horizon or 0)
+        outcomes["y"], outcomes["execution"] = self._join.missing_outcome or 0, EXECUTION_UNKNOWN
+        return outcomes
+
+    def _sweep(self, clock_seconds: int, tally: Tallying) -> None:
+        """Close what has waited too long by the slower input's clock, and forget what was closed long enough ago."""
+        rows, horizon = self._forecasts.rows, self._join.horizon
+        if horizon and self._join.missing_outcome is not None:
+            settled = rows["touched"] <= clock_seconds - min(_BACKFILL_GRACE_SECONDS, horizon // 1000)
+            due = np.flatnonzero(
+                (rows["state"] == WAITING) & settled & (rows["time"] <= clock_seconds * 1000 - horizon)
+            )
+            self._resolve(rows.take(due), self._silence(rows.take(due)), tally)
+            self._forecasts.update(due, ASSUMED, clock_seconds)
+        else:
+            due = _older(rows, clock_seconds - self._join.max_wait // 1000, waiting=True)
+            tally.released(rows.take(due))
+            tally.counts["expired"] += len(due)
+            self._forecasts.update(due, EXPIRED, clock_seconds)
+        self._outcomes.forget(_older(self._outcomes.rows, clock_seconds - self._join.max_wait // 1000, waiting=True))
+        for store in (self._forecasts, self._outcomes):
+            store.forget(_older(store.rows, clock_seconds - self._join.dedupe // 1000, waiting=False))
+
+    def _fit_in_memory(self, now_ms: int, tally: Tallying) -> None:
+        rows = max(len(self._forecasts.rows), len(self._outcomes.rows))
+        fullness = max((self._forecasts.nbytes + self._outcomes.nbytes) / self.budget_bytes, 1.1 * rows / MOST_ROWS)
+        if fullness > 1:
+            stores = (self._forecasts, self._outcomes)
+            fullness *= 1 - sum(store.gone for store in stores) / sum(len(store.rows) for store in stores)
+            self._was_thinned, self._recover_at_ms = True, now_ms + _RECOVER_EVERY_MS
+            if fullness > _THIN_TO:
+                self._thin(sampling.level_of(sampling.rate_of(self._level) * _THIN_TO / fullness), tally)
+        elif self._thinned_level and fullness < _RECOVER_BELOW and now_ms >= self._recover_at_ms:
+            self._thinned_level = sampling.level_of(min(1.0, sampling.rate_of(self._thinned_level) / _THIN_TO))
+            self._recover_at_ms = now_ms + _RECOVER_EVERY_MS
+
+    def _thin(self, level: int, tally: Tallying) -> None:
+        """Drop the keys above a lower threshold. What still waits stands for more from now on."""
+        self._thinned_level, rows = level, self._forecasts.rows
+        waiting = np.flatnonzero(rows["state"] == WAITING)
+        tally.released(rows.take(waiting))
+        for store in (self._forecasts, self._outcomes):
+            store.forget(np.flatnonzero(~sampling.sampled(store.rows, level) & (store.rows["state"] != GONE)))
+            store.rows["level"] = np.maximum(store.rows["level"], level)
+        kept = waiting[rows["state"][waiting] == WAITING]
+        tally.released(rows.take(kept), sign=-1)
+        tally.counts["thinned"] += len(waiting) - len(kept)
+
+    def compact(self) -> None:
+        self._forecasts.compact()
+        self._outcomes.compact()
+        labels, column = self._labels.labels, self._forecasts.rows["label"]
+        used = np.bincount(column, minlength=len(labels)) > 0
+        if not used.all():
+            column[:] = (used.cumsum() - 1)[column]
+            self._labels = LabelTable(self._settings.limits, [labels[i] for i in np.flatnonzero(used).tolist()])
+        self._was_thinned = False
+
+    def changes(self) -> bytes | None:
+        labels, level = self._labels.labels[self._logged[0] :], self._thinned_level
+        changes = ShardChanges(labels, self._forecasts.changes(), self._outcomes.changes(), level)
+        changed = labels or changes.forecasts or changes.outcomes or level != self._logged[1]
+        self._logged = len(self._labels.labels), level
+        return wire.pack(changes) if changed else None
+
+    def snapshot(self) -> Iterator[bytes]:
+        self.compact()
+        self._mark_logged()
+        forecasts, outcomes, labels = self._forecasts.rows, self._outcomes.rows, self._labels.labels
+        for start in range(0, max(len(forecasts), len(outcomes), 1), _SNAPSHOT_ROWS):
+            parts = (RowChanges.adding(rows[start : start + _SNAPSHOT_ROWS]) for rows in (forecasts, outcomes))
+            yield wire.pack(ShardChanges([] if start else labels, next(parts), next(parts), self._thinned_level))
+
+    def load(self, record: bytes) -> None:
+        changes = wire.unpack(record, ShardChanges)
+        self._labels.extend(changes.labels)
+        self._forecasts.load(changes.forecasts)
+        self._outcomes.load(changes.outcomes)
+        self._thinned_level = changes.level
+
+    def loaded(self) -> None:
+        self._forecasts.reindex()
+        self._outcomes.reindex()
+        self._mark_logged()
+
+    def _mark_logged(self) -> None:
+        self._forecasts.mark_logged()
+        self._outcomes.mark_logged()
+        self._logged = len(self._labels.labels), self._thinned_level
+
+
+def _repeats(store: RowStore, rows: Array, identity: str) -> tuple[Mask, Array]:
+    """Which rows repeat a stored one or an earlier one of the batch, and the row that each repeats."""
+    positions, _, stored = store.find(rows, same_ident=identity == "ident")
+    repeats = np.zeros(len(rows), np.bool_)
+    ordered = np.sort(rows[identity])
+    if not len(positions) and not (ordered[1:] == ordered[:-1]).any():
+        return repeats, stored
+    _, first, group = np.unique(rows[identity], return_index=True, return_inverse=True)
+    originals = rows.take(first[group])
+    originals[positions] = stored
+    repeats[positions] = True
+    repeats |= first[group] != np.arange(len(rows))
+    return repeats, originals.compress(repeats)
+
+
+def _older(rows: Array, cutoff_seconds: int, waiting: bool) -> Ints:
+    slots = np.flatnonzero(rows["touched"] < max(cutoff_seconds, 0))
+    state = rows["state"][slots]
+    return slots[state == WAITING if waiting else (state != WAITING) & (state != GONE)]

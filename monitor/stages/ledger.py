@@ -1,0 +1,110 @@
+"""The judge's books: every stream's history and the counts, added up from the join's tallies."""
+
+from collections import Counter, defaultdict
+
+import numpy as np
+from msgspec.structs import replace
+
+from monitor.arrays import Array
+from monitor.settings import Settings
+from monitor.stages.labels import OTHER
+from monitor.stages.parcels import Block, Sighting, Tally
+from monitor.stages.stream import Stream
+from monitor.stats import episodes
+from monitor.stats.history import FIELDS, slice_cell
+
+_MOST_QUEUED_ROWS = 500_000
+_WIDTHS = {name: len(fields) for name, fields in {**FIELDS, "episodes": episodes.FIELDS}.items()}
+
+
+class Ledger:
+    """Tallies are queued and posted together, so the cost for each stream is paid once however many arrive."""
+
+    def __init__(self, settings: Settings, episodes_kept: int = episodes.SAMPLE_SIZE) -> None:
+        self.streams: dict[str, Stream] = {}
+        self.counts: Counter[str] = Counter()
+        self.samples: dict[int, float] = {}  # by shard
+        self._settings, self._episodes_kept = settings, episodes_kept
+        self._queued: dict[str, list[Block]] = defaultdict(list)
+        self._queued_streams: dict[str, int] = {}  # the labels of queued blocks
+        self._queued_rows = 0
+
+    def admit(self, tally: Tally) -> Tally:
+        """The tally as it is to be counted: within the limits, and without episodes that no sample would keep."""
+        streams = [self._stream_for(sighting.label.stream) for sighting in tally.sightings]
+        sightings = [
+            _relabelled(sighting, stream) for sighting, stream in zip(tally.sightings, streams, strict=True) if stream
+        ]
+        counts, blocks = tally.counts, tally.blocks
+        largest = np.array([stream.history.episodes.largest_kept if stream else -1 for stream in streams], np.int64)
+        blocks = [
+            b.rows(np.flatnonzero(b.periods <= largest[b.labels])) if b.table == "episodes" else b for b in blocks
+        ]
+        if len(sightings) < len(streams):
+            known = largest >= 0
+            counts = {**counts, "streams_refused": 1}
+            blocks = [block.rows(np.flatnonzero(known[block.labels])) for block in blocks]
+            blocks = [replace(block, labels=(known.cumsum() - 1)[block.labels]) for block in blocks]
+        return replace(tally, sightings=sightings, blocks=blocks, counts=counts)
+
+    def enter(self, tally: Tally, now_ms: int) -> None:
+        """Add an admitted tally. Its sums reach the histories at the next `post`."""
+        self.counts.update(tally.counts)
+        if tally.shard >= 0:
+            self.samples[tally.shard] = tally.sample
+        names = [sighting.label.stream for sighting in tally.sightings]
+        variants = [self._stream(name).note(seen, now_ms) for name, seen in zip(names, tally.sightings, strict=True)]
+        numbers = np.array([self._queued_streams.setdefault(n, len(self._queued_streams)) for n in names], np.uint16)
+        for block in tally.blocks:
+            cells = block.cells
+            if block.table == "slices":
+                cells = cells + slice_cell(np.array(variants), 0, 0)[block.labels]
+            self._queued[block.table].append(replace(block, labels=numbers[block.labels], cells=cells))
+            self._queued_rows += len(cells)
+        if self._queued_rows > _MOST_QUEUED_ROWS:
+            self.post()
+
+    def post(self) -> None:
+        streams = [self.streams[name] for name in self._queued_streams]
+        for table, blocks in self._queued.items():
+            labels, periods, cells, values = _stacked(blocks, _WIDTHS[table])
+            if len(streams) > 1:
+                order = labels.argsort(kind="stable")
+                periods, cells, values = periods[order], cells[order], values.take(order, axis=1)
+            start = 0
+            for stream, stop in zip(streams, np.bincount(labels).cumsum().tolist(), strict=False):
+                rows, start = slice(start, stop), stop
+                if rows.start == stop:
+                    continue
+                if table == "episodes":
+                    stream.history.episodes.add(periods[rows], values[:, rows])
+                else:
+                    stream.history.tables[table].add(periods[rows], cells[rows], values[:, rows])
+                if table == "steps":
+                    stream.note_changed(periods[rows].tolist())
+        self._queued, self._queued_streams, self._queued_rows = defaultdict(list), {}, 0
+
+    def _stream_for(self, name: str) -> Stream | None:
+        has_room = len(self.streams) < self._settings.limits.streams and name != OTHER
+        return self._stream(name) if has_room else self.streams.get(name)
+
+    def _stream(self, name: str) -> Stream:
+        if name not in self.streams:
+            self.streams[name] = Stream(name, self._settings)
+            self.streams[name].history.episodes.size = self._episodes_kept
+        return self.streams[name]
+
+
+def _relabelled(sighting: Sighting, stream: Stream) -> Sighting:
+    label = stream.admit(sighting.label)
+    return sighting if label is sighting.label else replace(sighting, label=label)
+
+
+def _stacked(blocks: list[Block], width: int) -> tuple[Array, Array, Array, Array]:
+    labels = np.concatenate([block.labels for block in blocks])
+    values, start = np.zeros((width, len(labels))), 0
+    for block in blocks:
+        fields, rows = block.values.shape
+        values[block.first_field : block.first_field + fields, start : start + rows] = block.values
+        start += rows
+    return labels, np.concatenate([b.periods for b in blocks]), np.concatenate([b.cells for b in blocks]), values
