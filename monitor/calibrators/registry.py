@@ -63,6 +63,7 @@ class PoolLog:
         self.newest = 0
         self.version = 0
         self.pinned = False
+        self.awaiting_approval = False  # the newest version has never been served
         self.orders = 0  # how many times an operator has set what is served
         self.serving = Event("fit", 0, GATE)
         self.exempt: frozenset[str] = frozenset()
@@ -93,6 +94,8 @@ class PoolLog:
         elif served:
             self.version, self.serving, self.exempt, self._table = version, event, frozenset(event.exempt), None
             self.pinned |= event.action in ("import", "rollback", "pin")
+        if version == self.newest and event.action != "unpin":
+            self.awaiting_approval = not served
         self.orders += served and event.action != "fit"
         self._events.append((version, served, value))
 

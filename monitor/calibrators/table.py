@@ -1,6 +1,7 @@
 """A calibrator is a monotone table from raw to calibrated probability, and this is its stored form and its file."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from os import PathLike
 from pathlib import Path
 from typing import overload
@@ -10,7 +11,7 @@ import numpy as np
 
 from monitor.arrays import Array, Floats
 from monitor.errors import UsageError
-from monitor.stats.bins import LOGIT_LIMIT, logit, sigmoid
+from monitor.stats.bins import LOGIT_LIMIT, sigmoid
 
 FILE_FORMAT = 1
 MAX_POINTS = 10_000  # 160 kB, well inside a Kafka record
@@ -53,9 +54,6 @@ class Table:
         """For probabilities that have been checked already."""
         return np.interp(p, self.raw, self.calibrated)
 
-    def logits(self) -> Floats:
-        return logit(self.apply(sigmoid(KNOTS)))
-
 
 IDENTITY = Table([0, 1], [0, 1])
 
@@ -74,6 +72,7 @@ class Curve(msgspec.Struct, frozen=True, array_like=True):
     def of_points(cls, raw: Floats, calibrated: Floats) -> "Curve":
         return cls(points=np.r_[raw, calibrated].astype("<f8").tobytes())
 
+    @lru_cache(maxsize=8)  # noqa: B019 (a pool's served table is asked for at every step)
     def table(self) -> Table:
         if self.points:
             raw, calibrated = np.frombuffer(self.points, "<f8").reshape(2, -1)

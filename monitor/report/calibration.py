@@ -10,13 +10,17 @@ class Promotion(Struct, kw_only=True):
 
     version: int
     at: datetime
+    action: str = "fit"  # fit, import, promote, rollback, pin or unpin
     method: str
     promoted_by: str | None = None  # None: a candidate that has not been served
     data_start: datetime | None = None
     data_end: datetime | None = None
+    held_out_pairs: int = 0
     held_out_brier: float | None = None
     held_out_raw_brier: float | None = None
+    held_out_replaced_brier: float | None = None
     flips: dict[str, int] = {}  # held-out decisions that change, by threshold
+    served_raw: list[str] = []  # streams of the pool that this table would make worse
 
 
 class CalibratorReport(Struct, kw_only=True):

@@ -1,0 +1,63 @@
+"""calmon's own Steward and Registry, driven as the judge drives them."""
+
+import numpy as np
+
+from bench.recalibration.worlds import DELAY_DAYS
+from monitor.calibrators.registry import Registry
+from monitor.settings import DAY_MS, load_settings
+from monitor.stages.steward import Steward
+from monitor.stats.history import History
+from monitor.stats.ripeness import Ripener, Ripeness
+from tests import simulated
+
+
+class Pool:
+    def __init__(self, **calibration):
+        self.settings = load_settings({"calibration": calibration})
+        self.steward, self.registry = Steward("pool", self.settings), Registry(remember=None)
+        self.log = lambda: self.registry.log("pool")
+
+    def update(self, members, now_ms=0, changed_from=None):
+        records = self.steward.update(members, self.registry, now_ms, changed_from)
+        for record in records:
+            self.registry.apply(*record)
+        return records
+
+    def table(self, stream="stream"):
+        return self.registry.served("pool", stream)[1]
+
+
+def serve(world, pool=None):
+    """What was served on each day, for each value of p."""
+    pool = pool or Pool()
+    served = np.tile(world.p, (len(world.n), 1))
+    for day, history, ripeness, changed_from in _replayed(world, pool) if world.resolve else _on_time(world):
+        if day >= len(served):
+            break
+        pool.update({"stream": (history, ripeness)}, day * DAY_MS, changed_from)
+        served[day] = pool.table().apply(world.p)
+    return served
+
+
+def _on_time(world):
+    """A day's last outcome comes DELAY_DAYS after its end. The steward reads no step that has not settled."""
+    history = simulated.from_counts(world.p, world.n, world.positives)
+    if world.sharing > 1:
+        outcomes = np.array([[1.0], [0.0]]) - world.p[0]
+        pairs = world.sharing * np.ones_like(outcomes)
+        history.episodes.add(np.arange(2), np.hstack([pairs, pairs * outcomes, pairs * outcomes**2]).T)
+    for day in range(DELAY_DAYS + 1, len(world.n)):
+        yield day, history, Ripeness(day - DELAY_DAYS - 1, day - DELAY_DAYS - 1), None
+
+
+def _replayed(world, pool):
+    """Outcomes arrive in their own time, and calmon has to find out when a step is ripe."""
+    counts = np.array([world.n - world.positives, world.positives])
+    resolved = np.random.default_rng(int(counts.sum())).binomial(counts, world.resolved_share)
+    counts = np.array([counts - resolved, resolved])
+    comes, outcome, day, value = np.nonzero(counts)
+    n, at = counts[counts > 0].astype(float), day + 0.5
+    resolved_at = np.where(comes, world.resolve(at, outcome), np.inf)
+    history, ripener = History(DAY_MS), Ripener(pool.settings.join)
+    for now_ms, changed_from in simulated.replay(history, at, world.p[value], n * outcome, resolved_at, n, slots=False):
+        yield now_ms // DAY_MS, history, ripener.update(history, now_ms), changed_from

@@ -1,0 +1,67 @@
+"""One stream of a pool: whether its pairs are fit to learn from, and whether the pool's table is good for it."""
+
+import numpy as np
+from msgspec import Struct
+
+from monitor.calibrators.pairs import Pairs
+from monitor.calibrators.table import Table
+
+LEAST_COVERAGE = 0.5  # below it, the forecasts that get outcomes may be unlike the rest
+IMPROBABLE_RUN = 10.0  # outcomes of a class that were due and did not come: by chance, one run in 20,000
+HARM_LIMIT = 4.0  # nats of log loss against raw forecasts, beyond which a stream is served raw
+_COVERAGE_KEPT, _RATE_KEPT, _GAIN_KEPT = 0.8, 0.98, 0.8  # at each step
+
+
+class Member(Struct, array_like=True):
+    learned: int | None = None  # the newest step read
+    pairs: float = 0.0  # up to that step, when it was read
+    resolved: float = 0.0  # of recent steps
+    emitted: float = 0.0
+    positives: float = 0.0  # of the steps before the present run of one class
+    negatives: float = 0.0
+    run: float = 0.0  # pairs since the other class was last seen: above 0 for positives, below 0 for negatives
+    gain: float = 0.0  # recent log loss saved by the pool's candidate
+    harm: float = 0.0  # a CUSUM of the opposite, between 0 and twice HARM_LIMIT
+    exempt: bool = False
+
+    @property
+    def has_low_coverage(self) -> bool:
+        return self.resolved < LEAST_COVERAGE * self.emitted
+
+    @property
+    def has_one_class(self) -> bool:
+        if not self.positives or not self.negatives:
+            return bool(self.run)
+        missing = self.negatives if self.run > 0 else self.positives
+        return abs(self.run) * missing / (self.positives + self.negatives) > IMPROBABLE_RUN
+
+    def admit(self, n: float, positives: float, emitted: float, worth: float) -> bool:
+        """Take a step's totals, and say whether it may be learned from."""
+        self.resolved = _COVERAGE_KEPT * self.resolved + n
+        self.emitted = _COVERAGE_KEPT * self.emitted + emitted
+        if not n:
+            return False
+        ones, zeros = worth * positives, worth * (n - positives)
+        side = 0 if min(ones, zeros) > 1e-9 * n else 1 if ones > zeros else -1
+        if side and side * self.run >= 0:
+            self.run += side * worth * n
+        else:
+            self.positives = _RATE_KEPT * self.positives + max(self.run, 0) + ones
+            self.negatives = _RATE_KEPT * self.negatives + max(-self.run, 0) + zeros
+            self.run = 0.0
+        return not (self.has_low_coverage or self.has_one_class)
+
+    def score(self, pairs: Pairs, candidate: Table, shock_variance: float) -> None:
+        raw_loss, loss = pairs.losses(np.array([pairs.p, candidate.apply(pairs.p)]), shock_variance).tolist()
+        self.gain = _GAIN_KEPT * self.gain + raw_loss - loss
+        self.harm = min(max(0.0, self.harm + loss - raw_loss), 2 * HARM_LIMIT)
+
+
+def update_exemptions(members: list[Member]) -> None:
+    """A table that helps nobody is merely out of date, and is mended by learning. One that helps some exempts others."""
+    helps_some = any(member.gain > 0 and member.harm < HARM_LIMIT and not member.exempt for member in members)
+    for member in members:
+        member.exempt = member.harm > 0 if member.exempt else helps_some and member.harm > HARM_LIMIT
+    if all(member.exempt for member in members):
+        for member in members:
+            member.exempt = False

@@ -1,0 +1,66 @@
+"""What a pool should be served, step by step: score the candidate, promote it if it has earned that, then learn."""
+
+from msgspec import Struct, field
+
+from monitor.arrays import Floats
+from monitor.calibrators.adaptive import Adaptive
+from monitor.calibrators.classic import FIRST_WEEK_SHARE, WEEK_STEPS, Classic
+from monitor.calibrators.gate import FIRST_LEAD, NEXT_LEAD, USEFUL_MOVE, Gate, blend
+from monitor.calibrators.pairs import Pairs
+from monitor.calibrators.table import Curve, Table
+
+LARGEST_MOVE = 0.05  # root mean square, in probability, of one adaptive promotion
+
+
+class Choice(Struct, array_like=True):
+    """A table that passed the gate, and the trial that it passed."""
+
+    curve: Curve
+    fitted_on: tuple[int, int]
+    briers: Floats
+    trial: Floats
+
+
+class Refit(Struct, array_like=True):
+    learner: Adaptive | Classic
+    gate: Gate = field(default_factory=Gate)
+    incumbent: Curve = Curve()
+    choice: Choice | None = None  # the newest, until it is published
+    unblended: Choice | None = None  # a classic table in its first week
+    unblended_at: int = 0
+
+    def advance(self, step: int, pairs: Pairs, candidate: Table | None, promote: bool, take_effect: bool) -> None:
+        """`candidate` is the learner's. Without `take_effect`, a choice is only a proposal and the incumbent stays."""
+        if candidate:
+            self.gate.score(pairs, self.incumbent.table(), candidate, self.learner.shock_variance)
+        if promote and self.unblended and step >= self.unblended_at:
+            self.choice, self.incumbent, self.unblended = self.unblended, self.unblended.curve, None
+        if promote and candidate and self.learner.trial_is_over(step):
+            self._consider(step, candidate, take_effect)
+        self.learner.learn(step, pairs)
+
+    def _consider(self, step: int, candidate: Table, take_effect: bool) -> None:
+        curve = self.learner.candidate
+        if curve is None or not self.gate.is_ahead(FIRST_LEAD if self.incumbent == Curve() else NEXT_LEAD):
+            return
+        incumbent = self.incumbent.table()
+        points, logits = self.gate.distance(incumbent, candidate)
+        if logits < USEFUL_MOVE:
+            return
+        self.choice = Choice(curve, self.learner.fitted_on, self.gate.briers, self.gate.trial)
+        self.gate.lead = 0.0
+        if not take_effect:
+            return
+        share = LARGEST_MOVE / points
+        if isinstance(self.learner, Classic):
+            share, self.unblended, self.unblended_at = FIRST_WEEK_SHARE, self.choice, step + WEEK_STEPS
+        self.incumbent = blend(incumbent, curve, share)
+        self.choice = Choice(self.incumbent, self.learner.fitted_on, self.gate.briers, self.gate.trial)
+
+    def serve(self, curve: Curve) -> None:
+        """Somebody else has decided what is served: candidates must now beat that."""
+        self.incumbent, self.choice, self.unblended, self.gate.lead = curve, None, None, 0.0
+
+
+def new_refit(method: str, incumbent: Curve) -> Refit:
+    return Refit(Adaptive() if method == "adaptive" else Classic(isotonic=method == "isotonic"), incumbent=incumbent)

@@ -1,0 +1,184 @@
+"""The keeper of one pool's calibrator: it reads ripe steps, and says what to publish to the registry."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from copy import deepcopy
+
+import numpy as np
+from msgspec import Struct, structs
+
+from monitor.calibrators.classic import WEEK_STEPS
+from monitor.calibrators.creep import Creep
+from monitor.calibrators.gate import USEFUL_MOVE, flips
+from monitor.calibrators.member import Member, update_exemptions
+from monitor.calibrators.pairs import Pairs
+from monitor.calibrators.refit import Choice, Refit, new_refit
+from monitor.calibrators.registry import GATE, Event, Evidence, PoolLog, Record, Registry
+from monitor.calibrators.table import Curve
+from monitor.report.calibration import CalibratorReport
+from monitor.report.notices import Notice
+from monitor.settings import Settings
+from monitor.stages.steward_report import report_calibrator
+from monitor.stats.history import History, effective_share
+from monitor.stats.ripeness import WINDOW_STEPS, Ripeness
+
+Members = Mapping[str, tuple[History, Ripeness]]
+
+REPLAY_STEPS = 400  # of a backlog, only so many of the newest steps with forecasts are learned
+PATIENCE_STEPS = 10  # how far a pool's slowest stream may hold back the others
+# Late pairs are worth a replay once they are this many, and this share of the window's pairs.
+LATE_PAIRS, LATE_SHARE = 20, 0.25
+
+
+class StewardState(Struct):
+    method: str
+    refit: Refit
+    members: dict[str, Member] = {}
+    learned: int | None = None  # the pool's newest step
+    orders: int | None = None  # the operators' orders that have been taken in
+    published: Curve = Curve()  # under manual approval, the last proposal
+    published_step: int | None = None
+    exempt: tuple[str, ...] = ()
+    creep: Creep | None = None
+
+
+class Steward:
+    def __init__(self, pool: str, settings: Settings, saved: StewardState | None = None) -> None:
+        self.pool = pool
+        self.revision = 0
+        self._settings = settings.calibration
+        self._step_ms = int(settings.time.step)
+        self._automatic = self._settings.approval == "automatic"
+        method = self._settings.method
+        self._state = saved if saved and saved.method == method else StewardState(method, new_refit(method, Curve()))
+
+    def saved(self) -> StewardState:
+        return deepcopy(self._state)
+
+    def update(self, members: Members, registry: Registry, now_ms: int, changed_from: int | None) -> list[Record]:
+        """Learn from the steps that have settled. However many they are, at most one version is published."""
+        if self._settings.method == "none":
+            return []
+        state, log = self._state, registry.log(self.pool)
+        if changed_from is not None and self._missed_much(members, changed_from):
+            state.members, state.learned, state.creep = {}, None, None
+            state.refit = new_refit(state.method, state.refit.incumbent)
+        frontier = _frontier(members)
+        if frontier is None or (state.learned is not None and frontier <= state.learned):
+            return []
+        self._follow_operator(log)
+        for step, parts in sorted(self._read(members, frontier).items()):
+            self._learn(step, parts, promote=not log.pinned)
+        state.learned = frontier
+        self.revision += 1
+        return [] if log.pinned else self._publish(frontier, now_ms)
+
+    def inherit(self, from_pool: str, registry: Registry, now_ms: int, stream: str | None = None) -> list[Record]:
+        """Start a new pool with what `stream` was last served in another. A pin comes along."""
+        source, log = registry.log(from_pool), registry.log(self.pool)
+        if log.newest or self._state.published != Curve() or not registry.served(from_pool, stream)[0]:
+            return []
+        self._follow_operator(log)
+        self._state.refit.serve(source.serving.curve)
+        self._state.published = source.serving.curve
+        self.revision += 1
+        event = structs.replace(source.serving, at_ms=now_ms, by=f"inherited from {from_pool}", version=0, exempt=())
+        return [structs.replace(event, action="import" if source.pinned else "fit").record(self.pool)]
+
+    def report(self, stream: str, members: Members, registry: Registry) -> tuple[CalibratorReport, list[Notice]]:
+        state = self._state
+        member = state.members.get(stream, Member())
+        return report_calibrator(
+            self.pool, stream, *members[stream], registry, self._settings, state.refit, member, state.creep
+        )
+
+    def _missed_much(self, members: Members, changed_from: int) -> bool:
+        for stream, member in self._state.members.items():
+            if member.learned is not None and changed_from <= member.learned and stream in members:
+                steps, sums = members[stream][0].by_step(None, member.learned + 1)
+                late = sums["n"].sum() - member.pairs
+                if late >= max(LATE_PAIRS, LATE_SHARE * sums["n"][-WINDOW_STEPS:].sum()) and len(steps):
+                    return True
+        return False
+
+    def _follow_operator(self, log: PoolLog) -> None:
+        state = self._state
+        if state.orders != log.orders:
+            state.orders, state.published, state.exempt = log.orders, log.serving.curve, log.serving.exempt
+            state.refit.serve(log.serving.curve)
+
+    def _read(self, members: Members, frontier: int) -> dict[int, list[tuple[Member, Pairs]]]:
+        """Each stream's unread steps. Those of a stream that lags behind the pool count as the pool's next step."""
+        state = self._state
+        state.members = {stream: state.members.get(stream) or Member() for stream in members}
+        by_step: dict[int, list[tuple[Member, Pairs]]] = defaultdict(list)
+        for stream, (history, ripeness) in members.items():
+            member = state.members[stream]
+            if ripeness.settled is None or (member.learned is not None and ripeness.settled <= member.learned):
+                continue
+            start, stop = None if member.learned is None else member.learned + 1, min(frontier, ripeness.settled) + 1
+            steps, sums = history.by_step(start, stop)
+            member.learned, member.pairs = stop - 1, member.pairs + float(sums["n"].sum())
+            worths = effective_share(sums["n"], sums["squared_weight"]) / history.episodes.design_effect()
+            totals = np.array([sums["n"], sums["positives"], sums["emitted"], worths]).T[-REPLAY_STEPS:]
+            for step, (n, ones, emitted, worth) in zip(steps[-REPLAY_STEPS:].tolist(), totals.tolist(), strict=True):
+                if member.admit(n, ones, emitted, worth):
+                    _, bins, cells = history.cells.rows(step, step + 1)
+                    pool_step = step if state.learned is None else max(step, state.learned + 1)
+                    by_step[pool_step].append((member, Pairs.of_sums(bins, cells, worth)))
+        return by_step
+
+    def _learn(self, step: int, parts: list[tuple[Member, Pairs]], promote: bool) -> None:
+        state, learner = self._state, self._state.refit.learner
+        candidate = learner.candidate.table() if learner.candidate else None
+        if candidate and len(state.members) > 1:
+            for member, pairs in parts:
+                member.score(pairs, candidate, learner.shock_variance)
+        update_exemptions(list(state.members.values()))
+        if pooled := [pairs for member, pairs in parts if not member.exempt]:
+            state.refit.advance(step, Pairs.together(pooled), candidate, promote, self._automatic)
+            state.creep = state.creep or Creep(step)
+            state.creep.observe(step, state.refit.incumbent)
+
+    def _publish(self, step: int, now_ms: int) -> list[Record]:
+        state, choice = self._state, self._state.refit.choice
+        exempt = tuple(sorted(stream for stream, member in state.members.items() if member.exempt))
+        if not choice and (exempt == state.exempt or state.published == Curve()):
+            return []
+        if not self._automatic and not self._is_worth_proposing(step, choice):
+            return []
+        curve, evidence = (choice.curve, self._evidence(choice)) if choice else (state.published, None)
+        state.published, state.published_step, state.exempt, state.refit.choice = curve, step, exempt, None
+        event = Event("fit", now_ms, GATE, self._automatic, 0, state.method, curve, exempt, evidence)
+        return [event.record(self.pool)]
+
+    def _is_worth_proposing(self, step: int, choice: Choice | None) -> bool:
+        """Proposals are for people to read: one a week at most, and none that repeats the last."""
+        state = self._state
+        if state.published_step is not None and 0 <= step - state.published_step < WEEK_STEPS:
+            return False
+        return not choice or state.refit.gate.distance(state.published.table(), choice.curve.table())[1] > USEFUL_MOVE
+
+    def _evidence(self, choice: Choice) -> Evidence:
+        replaced = self._state.published if self._automatic else self._state.refit.incumbent
+        pairs = float(choice.trial[0].sum())
+        raw_brier, replaced_brier, brier = (choice.briers / pairs).tolist()
+        start, stop = choice.fitted_on
+        flipped = flips(choice.trial, replaced.table(), choice.curve.table(), self._settings.thresholds)
+        return Evidence(
+            start * self._step_ms, stop * self._step_ms, round(pairs), brier, raw_brier, replaced_brier, flipped
+        )
+
+
+def _frontier(members: Members) -> int | None:
+    """The newest step that every stream has settled, but for those that lag far or have nothing more to settle."""
+    settled = [(ripeness.settled, history) for history, ripeness in members.values() if ripeness.settled is not None]
+    if not settled:
+        return None
+    newest = max(step for step, _ in settled)
+    awaited = (
+        step
+        for step, history in settled
+        if step >= newest - PATIENCE_STEPS and (history.newest_forecast_ms or 0) // history.step_ms > step
+    )
+    return min(awaited, default=newest)

@@ -1,0 +1,159 @@
+"""What the report says of a stream's calibrator: what is served, why nothing better is, and what it cannot mend."""
+
+import numpy as np
+
+from monitor.calibrators.audit_log import promotions
+from monitor.calibrators.creep import Creep
+from monitor.calibrators.gate import FIRST_LEAD
+from monitor.calibrators.member import IMPROBABLE_RUN, LEAST_COVERAGE, Member
+from monitor.calibrators.pairs import Pairs
+from monitor.calibrators.refit import Refit
+from monitor.calibrators.registry import PoolLog, Registry
+from monitor.calibrators.table import Table
+from monitor.report.calibration import CalibratorReport
+from monitor.report.notices import Notice
+from monitor.settings import CalibrationSettings
+from monitor.stats.bins import BINS, DECILE_OF_BIN, DECILES
+from monitor.stats.correlation import repetition
+from monitor.stats.history import History
+from monitor.stats.logistic import fit_line, why_no_line
+from monitor.stats.ripeness import WINDOW_STEPS, Ripeness, window_of
+
+_SHOWN_RAW = np.r_[0, 0.01, 0.025, np.arange(1, 20) / 20, 0.975, 0.99, 1]
+# Resolution has collapsed where the slope is surely below the first figure, and not surely above the second.
+_COLLAPSED_SLOPE, _USEFUL_SLOPE, _SLOPE_ERRORS = 0.4, 0.1, 2.5
+
+
+def report_calibrator(
+    pool: str,
+    stream: str,
+    history: History,
+    ripeness: Ripeness,
+    registry: Registry,
+    settings: CalibrationSettings,
+    refit: Refit,
+    member: Member,
+    creep: Creep | None,
+) -> tuple[CalibratorReport, list[Notice]]:
+    log, (version, table) = registry.log(pool), registry.served(pool, stream)
+    start, stop = (0, 0) if ripeness.newest is None else window_of(ripeness)
+    sums = history.cells.total(BINS, start, stop)
+    bins = np.flatnonzero(sums[0])
+    window = Pairs.of_sums(bins, sums[:, bins], 1 / repetition(history, start, stop))
+    found = (
+        _one_class(history),
+        _low_coverage(member),
+        _resolution_lost(window),
+        _differs(pool, stream, log, member),
+        _creeping(creep, window) if version else None,
+    )
+    notices = [notice for notice in found if notice]
+    report = CalibratorReport(
+        pool=pool,
+        version=version,
+        method=log.serving.method if version else settings.method,
+        pinned=log.pinned,
+        status=_status(pool, log, settings, refit, {notice.code for notice in notices}),
+        compensating=bool(version) and _compensates(table, window),
+        raw=_SHOWN_RAW.tolist(),
+        calibrated=[float(f"{value:.10g}") for value in table.apply(_SHOWN_RAW)],
+        history=promotions(log),
+    )
+    return report, notices
+
+
+def _status(pool: str, log: PoolLog, settings: CalibrationSettings, refit: Refit, codes: set[str]) -> str:
+    if "resolution_lost" in codes:
+        return "Recalibration cannot help: resolution has collapsed, and the fault is upstream."
+    if log.pinned:
+        return f"Pinned at version {log.version}. `calmon calibrator unpin {pool}` resumes automatic refits."
+    if settings.method == "none":
+        return "Automatic refits are off (calibration.method)."
+    if "one_class" in codes:
+        return "Not learning: the outcomes are all of one class."
+    if "low_coverage" in codes:
+        return "Not learning: too few forecasts get an outcome."
+    if "differs_from_pool" in codes:
+        return "Served raw: its pool's calibrator would make it worse."
+    if settings.approval == "manual" and log.awaiting_approval:
+        return f"Version {log.newest} awaits approval: `calmon calibrator promote {pool} {log.newest}`."
+    if refit.learner.candidate is None:
+        return "Waiting for ripe outcomes to learn from."
+    if log.version:
+        return f"Version {log.version} is served until a refit beats it on later outcomes."
+    earned = min(refit.gate.lead / FIRST_LEAD, 0.99)
+    return (
+        f"Served raw: no correction has beaten raw forecasts on later outcomes ({earned:.0%} of the evidence needed)."
+    )
+
+
+def _one_class(history: History) -> Notice | None:
+    """Looks at unripe steps too: where only positives are reported, none may ever ripen."""
+    _, sums = history.by_step()
+    recent = np.flatnonzero(sums["n"])[-WINDOW_STEPS:]
+    n, positives, surprise = (float(sums[name][recent].sum()) for name in ("n", "positives", "log_loss"))
+    if 1e-9 * n < positives < (1 - 1e-9) * n or min(n, surprise) < IMPROBABLE_RUN:
+        return None
+    seen = int(positives > n / 2)
+    message = (
+        f"All of the last {n:,.0f} outcomes are {seen}, so no calibrator is learned from them. If only those are ever "
+        f"reported, set join.missing_outcome = {1 - seen} and join.horizon."
+    )
+    return Notice("one_class", message)
+
+
+def _low_coverage(member: Member) -> Notice | None:
+    if not member.has_low_coverage:
+        return None
+    message = (
+        f"Only {member.resolved / member.emitted:.0%} of recent forecasts got an outcome, and they may be unlike the "
+        f"rest. No calibrator is learned below {LEAST_COVERAGE:.0%}."
+    )
+    return Notice("low_coverage", message)
+
+
+def _resolution_lost(window: Pairs) -> Notice | None:
+    inner = (window.bins > 0) & (window.bins < BINS - 1)
+    n, positives = window.n[inner] * window.worth, window.positives[inner] * window.worth
+    if window.n[inner].sum() < 0.9 * window.n.sum() or why_no_line(n, positives):
+        return None  # forecasts of exactly 0 and 1 are outside the slope, and may hold the resolution
+    (_, slope), covariance = fit_line(n, positives, window.logit[inner])
+    margin = _SLOPE_ERRORS * np.sqrt(covariance[1, 1])
+    if slope + margin > _COLLAPSED_SLOPE or slope - margin > _USEFUL_SLOPE or slope + margin < -_USEFUL_SLOPE:
+        return None
+    message = (
+        f"The forecasts no longer tell outcomes apart (slope {slope:.2f}). Recalibration cannot help: at best it "
+        "serves the base rate. The fault is upstream, in the model or its inputs."
+    )
+    return Notice("resolution_lost", message)
+
+
+def _differs(pool: str, stream: str, log: PoolLog, member: Member) -> Notice | None:
+    if not member.exempt and stream not in log.exempt:
+        return None
+    now = "is served raw" if stream in log.exempt or not log.version else "is left out of the fit"
+    message = f"This stream is calibrated unlike the rest of pool {pool}, and {now}. Give it a pool of its own."
+    return Notice("differs_from_pool", message)
+
+
+def _creeping(creep: Creep | None, window: Pairs) -> Notice | None:
+    pull = creep.pull(window.n, window.p) if creep else None
+    if not pull:
+        return None
+    message = (
+        f"The calibrator has pulled further the same way in each of three months, from {100 * pull[0]:.2g} to "
+        f"{100 * pull[1]:.2g} points. It is hiding a model that keeps moving: look upstream."
+    )
+    return Notice("calibrator_creep", message)
+
+
+def _compensates(table: Table, window: Pairs) -> bool:
+    """Whether the served table removes more than half of the window's squared miscalibration, beyond its noise."""
+    deciles = DECILE_OF_BIN[window.bins]
+    n, positives, raw, served = (
+        np.bincount(deciles, sums, DECILES)[np.unique(deciles)]
+        for sums in (window.n, window.positives, window.n * window.p, window.n * table.apply(window.p))
+    )
+    noise = (positives * (n - positives) / n**2).sum() / window.worth
+    before, after = (((positives - expected) ** 2 / n).sum() - noise for expected in (raw, served))
+    return bool(before > noise and after < before / 2)
