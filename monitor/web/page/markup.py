@@ -11,7 +11,13 @@ from monitor.web.page.axes import path, value_axis
 
 MOST_CALENDAR_PERIODS = 120
 _MOST_NAMED_PERIODS = 10
-_UNITS = {"day": wording.SECONDS_PER_DAY, "hour": 3600, "minute": 60, "second": 1}
+_UNITS = {
+    "year": 365 * wording.SECONDS_PER_DAY,
+    "day": wording.SECONDS_PER_DAY,
+    "hour": 3600,
+    "minute": 60,
+    "second": 1,
+}
 _LONG_TEXT = 32
 _UNIT_AXIS = value_axis([0, 1], intervals=4)
 
@@ -28,11 +34,10 @@ def duration(seconds: float | None) -> str:
 
 
 def percent(share: float | None) -> str:
-    """With a second figure near 0 and 1, where whole percents would hide a rare rate."""
+    """With more figures near 0 and 1, where rounding would hide a rare rate."""
     if share is None:
         return wording.MISSING
-    edge = min(share, 1 - share)
-    return f"{share:.{0 if edge <= 0 or edge >= 0.1 else 1 if edge >= 0.01 else 2}%}"
+    return f"{share:.{3 if 0 < min(share, 1 - share) < 0.01 else 1}%}"
 
 
 def points(share: float | None, sign: str = "") -> str:

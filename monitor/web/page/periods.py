@@ -97,7 +97,7 @@ _CALENDAR: dict[int, Callable[[datetime], str]] = {
 
 def check_order(start: datetime | None, end: datetime | None) -> None:
     if start and end and end <= start:
-        raise UsageError("the period is empty: its end, which is not included, must be after its start")
+        raise UsageError("start must be before end")
 
 
 def report_for_period(report: Report, history_of: HistoryOf, start: datetime | None, end: datetime | None) -> Report:

@@ -55,8 +55,8 @@ def reliability(history: History, period: Period) -> Diagram | None:
     low, high = wilson(observed, n / np.divide(variance, binomial, out=np.full_like(n, repeats), where=binomial > 0))
 
     groups = [Group(*row) for row in np.array([n, forecast, calibrated / n, observed, low, high]).T.tolist()]
-    shown = np.concatenate((forecast, calibrated / n, observed, low, high)) if not by_decile else np.array([0.0, 1.0])
-    return Diagram(value_axis(shown.tolist(), intervals=4), groups, by_decile)
+    shown = np.concatenate((forecast, calibrated / n, observed, low, high))
+    return Diagram(value_axis(shown.tolist(), intervals=5), groups, by_decile)
 
 
 def wilson(rate: Floats, n: Floats) -> tuple[Floats, Floats]:
@@ -68,4 +68,4 @@ def wilson(rate: Floats, n: Floats) -> tuple[Floats, Floats]:
 
 def _equal_groups(by_bin: Floats) -> Ints:
     middles = (by_bin.cumsum() - by_bin / 2) / by_bin.sum()
-    return (middles * GROUPS_WHEN_CROWDED).astype(np.int64)
+    return np.asarray(middles * GROUPS_WHEN_CROWDED, np.int64)
