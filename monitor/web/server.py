@@ -11,7 +11,8 @@ from typing import Any
 
 import msgspec
 from flask import Flask, Response, request
-from waitress import create_server, wasyncore
+from waitress import wasyncore
+from waitress.server import create_server
 from werkzeug.exceptions import BadRequest, HTTPException, NotFound, ServiceUnavailable
 
 from monitor.errors import CalmonError, UsageError

@@ -1,8 +1,8 @@
 #!/bin/sh
 # Gets the programs that the tests need and this machine lacks. It starts and enables no service.
 #
-# Whatever can live in the checkout goes to .tools/bin. Java, Maven and Chromium cannot, so they are installed with
-# apt-get, and only for root or in CI. A program that stays missing is named; in CI that is a failure.
+# Whatever can live in the checkout goes to .tools/bin. Nothing outside it is changed, except for root or in CI.
+# A program that stays missing is named; in CI that is a failure.
 set -eu
 
 tools="$(cd "$(dirname "$0")/../.." && pwd)/.tools"
@@ -15,49 +15,50 @@ have() {
     for program; do command -v "$program" >/dev/null || return 1; done
 }
 
-may_install() {
-    have apt-get && { [ "$(id -u)" = 0 ] || [ -n "${CI:-}" ]; }
+as_root() {
+    if [ "$(id -u)" = 0 ]; then "$@"; else [ -n "${CI:-}" ] && sudo -n "$@"; fi
 }
 
-apt_as_root() {
-    if [ "$(id -u)" = 0 ]; then
-        DEBIAN_FRONTEND=noninteractive apt-get -qq "$@"
-    else
-        sudo -n DEBIAN_FRONTEND=noninteractive apt-get -qq "$@"
-    fi
+have_apt() {
+    have apt-get dpkg || return 1
+    [ "$lists_updated" = 1 ] || as_root apt-get -qq update || true
+    lists_updated=1
 }
 
-update_lists() {
-    if [ "$lists_updated" = 0 ] && may_install; then
-        apt_as_root update && lists_updated=1
-    fi
-}
-
+# link FOLDER PROGRAM...
 link() {
     folder="$1"
     shift
     for program; do ln -sf "../$folder/$program" "$tools/bin/$program"; done
 }
 
-installed() {
-    may_install && update_lists && apt_as_root install -y --no-install-recommends "$1" >/dev/null
+# Installing Prometheus's packages would start their servers, so they are only unpacked.
+unpack() {
+    have_apt && mkdir -p "$tools/$1" && (
+        cd "$tools/$1" && apt-get -qq -o APT::Sandbox::User="$(id -un)" download "$1" && dpkg -x ./*.deb . && rm ./*.deb
+    )
 }
 
-# Installing these packages would start their servers, so they are only unpacked.
-unpacked() {
-    package="$1"
-    shift
-    have apt-get dpkg && update_lists && mkdir -p "$tools/$package" &&
-        (cd "$tools/$package" && apt-get -qq -o APT::Sandbox::User="$(id -un)" download "$package" &&
-            dpkg -x ./*.deb . && rm ./*.deb) &&
-        link "$package/usr/bin" "$@"
+installed() {
+    have_apt && as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq install -y --no-install-recommends "$1" >/dev/null
+}
+
+unpacked_prometheus() {
+    # Since Debian 13, promtool has a package of its own.
+    unpack prometheus && link prometheus/usr/bin prometheus promtool &&
+        { have promtool || { unpack promtool && link promtool/usr/bin promtool; }; }
+}
+
+unpacked_alertmanager() {
+    # Debian's build reads its message templates from this one place, and does not start without them.
+    templates=/usr/share/prometheus/alertmanager
+    unpack "$1" &&
+        { [ -f "$templates/default.tmpl" ] || as_root install -D -m 644 -t "$templates" "$tools/$1$templates"/*.tmpl; } &&
+        link "$1/usr/bin" prometheus-alertmanager amtool
 }
 
 from_conda_forge() {
-    package="$1"
-    shift
-    have micromamba && micromamba create --yes --quiet --prefix "$tools/$package" --channel conda-forge "$package" &&
-        link "$package/bin" "$@"
+    have micromamba && micromamba create --yes --quiet --prefix "$tools/$1" --channel conda-forge "$1" && link "$1/bin" "$2"
 }
 
 # need HOW PACKAGE PROGRAM...
@@ -75,13 +76,8 @@ need() {
 need installed default-jdk-headless java javac
 need installed maven mvn
 need installed chromium chromium
-need unpacked prometheus prometheus
-# Debian 13 moved promtool to a package of its own.
-[ -x "$tools/prometheus/usr/bin/promtool" ] && link prometheus/usr/bin promtool
-need unpacked promtool promtool
-have alertmanager || need unpacked prometheus-alertmanager prometheus-alertmanager
-[ -x "$tools/prometheus-alertmanager/usr/bin/amtool" ] && link prometheus-alertmanager/usr/bin amtool
-need unpacked prometheus-alertmanager amtool
+need unpacked_prometheus prometheus prometheus promtool
+have alertmanager amtool || need unpacked_alertmanager prometheus-alertmanager prometheus-alertmanager amtool
 need from_conda_forge kubernetes-helm helm
 need from_conda_forge docker-compose docker-compose
 

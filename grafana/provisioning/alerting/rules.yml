@@ -1,0 +1,950 @@
+# Made by `python -m deploy.generate`. Change deploy/generate/alerts.py, not this file.
+apiVersion: 1
+groups:
+- orgId: 1
+  name: calmon-pages
+  folder: calmon
+  interval: 30s
+  rules:
+  - uid: CalmonStructuralDrift
+    title: CalmonStructuralDrift
+    condition: firing
+    data:
+    - refId: value
+      datasourceUid: calmon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: value
+        expr: |-
+          max by (cluster, namespace, job, stream) (
+            (
+              calmon_structural_drift
+              or
+              (last_over_time(calmon_structural_drift[1h]) unless on (cluster, namespace, job, instance) calmon_report_timestamp_seconds)
+            )
+            unless on (cluster, namespace, job, instance) (
+              last_over_time(calmon_report_timestamp_seconds[1h])
+              unless
+              topk by (cluster, namespace, job) (1, last_over_time(calmon_report_timestamp_seconds[1h]))
+            )
+          )
+        instant: true
+        range: false
+    - refId: standby
+      datasourceUid: calmon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: standby
+        expr: count(calmon:rules_loaded:bool) or vector(0)
+        instant: true
+        range: false
+    - refId: calmon_incident_info
+      datasourceUid: calmon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: calmon_incident_info
+        expr: |-
+          topk by (cluster, namespace, job, stream) (1, calmon_incident_info or on (cluster, namespace, job, stream) last_over_time(calmon_incident_info[1h]))
+          or on (cluster, namespace, job, stream)
+          0 * group by (cluster, namespace, job, stream) (last_over_time(calmon_structural_drift[1h]))
+        instant: true
+        range: false
+    - refId: calmon_incident_size_points
+      datasourceUid: calmon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: calmon_incident_size_points
+        expr: |-
+          topk by (cluster, namespace, job, stream) (1, calmon_incident_size_points or on (cluster, namespace, job, stream) last_over_time(calmon_incident_size_points[1h]))
+          or on (cluster, namespace, job, stream)
+          0 * group by (cluster, namespace, job, stream) (last_over_time(calmon_structural_drift[1h]))
+        instant: true
+        range: false
+    - refId: calmon_incident_onset_timestamp_seconds
+      datasourceUid: calmon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: calmon_incident_onset_timestamp_seconds
+        expr: |-
+          topk by (cluster, namespace, job, stream) (1, calmon_incident_onset_timestamp_seconds or on (cluster, namespace, job, stream) last_over_time(calmon_incident_onset_timestamp_seconds[1h]))
+          or on (cluster, namespace, job, stream)
+          0 * group by (cluster, namespace, job, stream) (last_over_time(calmon_structural_drift[1h]))
+        instant: true
+        range: false
+    - refId: calmon_calibrator_compensating
+      datasourceUid: calmon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: calmon_calibrator_compensating
+        expr: |-
+          topk by (cluster, namespace, job, stream) (1, calmon_calibrator_compensating or on (cluster, namespace, job, stream) last_over_time(calmon_calibrator_compensating[1h]))
+          or on (cluster, namespace, job, stream)
+          0 * group by (cluster, namespace, job, stream) (last_over_time(calmon_structural_drift[1h]))
+        instant: true
+        range: false
+    - refId: firing
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: firing
+        type: math
+        expression: $value > 0 && $standby == 0
+    for: 0s
+    noDataState: KeepLast
+    execErrState: KeepLast
+    labels:
+      severity: critical
+    annotations:
+      summary: The calibration of stream {{ $labels.stream }} has drifted
+      description: |-
+        Its probabilities no longer mean what they did.
+        {{ with $values.calmon_incident_info }}Kind: {{ .Labels.kind }}. Likely cause: {{ .Labels.cause }}.{{ end }}
+        {{ with $values.calmon_incident_size_points }}Size: {{ printf "%.1f" .Value }} points of probability.{{ end }}
+        {{ with $values.calmon_incident_onset_timestamp_seconds }}Onset: {{ humanizeTimestamp .Value }}.{{ end }}
+        {{ with $values.calmon_calibrator_compensating }}The calibrator is {{ if not .Value }}not {{ end }}compensating.{{ end }}
+      runbook: docs/runbook.md#calmonstructuraldrift
+    notification_settings:
+      receiver: calmon-alertmanager
+      group_wait: 5s
+      group_interval: 30s
+      repeat_interval: 1m
+  - uid: CalmonDown
+    title: CalmonDown
+    condition: firing
+    data:
+    - refId: value
+      datasourceUid: calmon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: value
+        expr: |-
+          0 * group by (cluster, namespace, job) (calmon_worker_info)
+          or
+          group by (cluster, namespace, job) (last_over_time(calmon_worker_info[1d]) or up{job=~".*calmon.*"} == 0)
+        instant: true
+        range: false
+    - refId: standby
+      datasourceUid: calmon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: standby
+        expr: count(calmon:rules_loaded:bool) or vector(0)
+        instant: true
+        range: false
+    - refId: firing
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: firing
+        type: math
+        expression: $value > 0 && $standby == 0
+    for: 5m
+    keepFiringFor: 5m
+    noDataState: OK
+    execErrState: Error
+    labels:
+      severity: critical
+    annotations:
+      summary: No calmon worker of {{ $labels.job }} answers
+      description: Predictions are not being calibrated, and drift would go unseen. The inputs wait in Kafka.
+      runbook: docs/runbook.md#calmondown
+    notification_settings:
+      receiver: calmon-alertmanager
+      group_wait: 5s
+      group_interval: 30s
+      repeat_interval: 1m
+  - uid: CalmonStuck
+    title: CalmonStuck
+    condition: firing
+    data:
+    - refId: value
+      datasourceUid: calmon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: value
+        expr: |-
+          max by (cluster, namespace, job, stage) (
+            calmon_stage_failed == 1
+            or
+            group by (cluster, namespace, job, stage) (time() - calmon_stage_turned_timestamp_seconds > 300)
+            or
+            group by (cluster, namespace, job, stage) (increase(calmon_stage_aborts_total[5m]) > 0 unless increase(calmon_stage_commits_total[5m]) > 0)
+            or
+            label_replace(
+              group by (cluster, namespace, job) (last_over_time(calmon_worker_info[3m]))
+              unless on (cluster, namespace, job)
+              (time() - last_over_time(calmon_report_timestamp_seconds[5m]) < 300),
+              "stage", "judge", "", ""
+            )
+            or
+            calmon_stage_failed
+          )
+        instant: true
+        range: false
+    - refId: standby
+      datasourceUid: calmon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: standby
+        expr: count(calmon:rules_loaded:bool) or vector(0)
+        instant: true
+        range: false
+    - refId: firing
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: firing
+        type: math
+        expression: $value > 0 && $standby == 0
+    for: 5m
+    keepFiringFor: 5m
+    noDataState: KeepLast
+    execErrState: KeepLast
+    labels:
+      severity: critical
+    annotations:
+      summary: The {{ $labels.stage }} stage of {{ $labels.job }} makes no progress
+      description: It has stopped, hangs or cannot commit. The workers' /readyz and logs say why.
+      runbook: docs/runbook.md#calmonstuck
+    notification_settings:
+      receiver: calmon-alertmanager
+      group_wait: 5s
+      group_interval: 30s
+      repeat_interval: 1m
+- orgId: 1
+  name: calmon-streams
+  folder: calmon
+  interval: 30s
+  rules:
+  - uid: CalmonDecilesDrifting
+    title: CalmonDecilesDrifting
+    condition: firing
+    data:
+    - refId: value
+      datasourceUid: calmon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: value
+        expr: max by (cluster, namespace, job, stream) (calmon_drifting_deciles)
+        instant: true
+        range: false
+    - refId: standby
+      datasourceUid: calmon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: standby
+        expr: count(calmon:rules_loaded:bool) or vector(0)
+        instant: true
+        range: false
+    - refId: firing
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: firing
+        type: math
+        expression: $value > 2 && $standby == 0
+    for: 15m
+    keepFiringFor: 15m
+    noDataState: KeepLast
+    execErrState: KeepLast
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $values.value.Value }} deciles of stream {{ $labels.stream }} have moved in one direction'
+      description: This may be the start of a drift. It also happens by chance a few times a year.
+      runbook: docs/runbook.md#calmondecilesdrifting
+    notification_settings:
+      receiver: calmon-alertmanager
+      group_wait: 5s
+      group_interval: 30s
+      repeat_interval: 1m
+  - uid: CalmonResolutionLost
+    title: CalmonResolutionLost
+    condition: firing
+    data:
+    - refId: value
+      datasourceUid: calmon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: value
+        expr: |-
+          max by (cluster, namespace, job, stream) (
+            calmon_stream_warning{code=~"resolution_lost"} or 0 * calmon_structural_drift
+          )
+        instant: true
+        range: false
+    - refId: standby
+      datasourceUid: calmon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: standby
+        expr: count(calmon:rules_loaded:bool) or vector(0)
+        instant: true
+        range: false
+    - refId: firing
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: firing
+        type: math
+        expression: $value > 0 && $standby == 0
+    for: 15m
+    keepFiringFor: 15m
+    noDataState: KeepLast
+    execErrState: KeepLast
+    labels:
+      severity: warning
+    annotations:
+      summary: Stream {{ $labels.stream }} no longer tells outcomes apart
+      description: Recalibration cannot help. The fault is upstream, in the model or its inputs.
+      runbook: docs/runbook.md#calmonresolutionlost
+    notification_settings:
+      receiver: calmon-alertmanager
+      group_wait: 5s
+      group_interval: 30s
+      repeat_interval: 1m
+  - uid: CalmonStandingMiscalibration
+    title: CalmonStandingMiscalibration
+    condition: firing
+    data:
+    - refId: value
+      datasourceUid: calmon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: value
+        expr: |-
+          max by (cluster, namespace, job, stream) (
+            calmon_stream_warning{code=~"standing_miscalibration|inverted_outcomes"} or 0 * calmon_structural_drift
+          )
+        instant: true
+        range: false
+    - refId: standby
+      datasourceUid: calmon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: standby
+        expr: count(calmon:rules_loaded:bool) or vector(0)
+        instant: true
+        range: false
+    - refId: firing
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: firing
+        type: math
+        expression: $value > 0 && $standby == 0
+    for: 15m
+    keepFiringFor: 15m
+    noDataState: KeepLast
+    execErrState: KeepLast
+    labels:
+      severity: warning
+    annotations:
+      summary: Stream {{ $labels.stream }} has been miscalibrated from the start
+      description: Act on calibrated_probability, and check that an outcome of 1 means what the forecast predicts.
+      runbook: docs/runbook.md#calmonstandingmiscalibration
+    notification_settings:
+      receiver: calmon-alertmanager
+      group_wait: 5s
+      group_interval: 30s
+      repeat_interval: 1m
+  - uid: CalmonCalibratorCreep
+    title: CalmonCalibratorCreep
+    condition: firing
+    data:
+    - refId: value
+      datasourceUid: calmon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: value
+        expr: |-
+          max by (cluster, namespace, job, stream) (
+            calmon_stream_warning{code=~"calibrator_creep"} or 0 * calmon_structural_drift
+          )
+        instant: true
+        range: false
+    - refId: standby
+      datasourceUid: calmon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: standby
+        expr: count(calmon:rules_loaded:bool) or vector(0)
+        instant: true
+        range: false
+    - refId: firing
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: firing
+        type: math
+        expression: $value > 0 && $standby == 0
+    for: 15m
+    keepFiringFor: 15m
+    noDataState: KeepLast
+    execErrState: KeepLast
+    labels:
+      severity: warning
+    annotations:
+      summary: The calibrator of stream {{ $labels.stream }} pulls ever further one way
+      description: It is hiding a slow decay of the model.
+      runbook: docs/runbook.md#calmoncalibratorcreep
+    notification_settings:
+      receiver: calmon-alertmanager
+      group_wait: 5s
+      group_interval: 30s
+      repeat_interval: 1m
+  - uid: CalmonOutcomesStopped
+    title: CalmonOutcomesStopped
+    condition: firing
+    data:
+    - refId: value
+      datasourceUid: calmon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: value
+        expr: |-
+          max by (cluster, namespace, job, stream) (
+            calmon_stream_warning{code=~"outcomes_stopped"} or 0 * calmon_structural_drift
+          )
+        instant: true
+        range: false
+    - refId: standby
+      datasourceUid: calmon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: standby
+        expr: count(calmon:rules_loaded:bool) or vector(0)
+        instant: true
+        range: false
+    - refId: firing
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: firing
+        type: math
+        expression: $value > 0 && $standby == 0
+    for: 15m
+    keepFiringFor: 15m
+    noDataState: KeepLast
+    execErrState: KeepLast
+    labels:
+      severity: warning
+    annotations:
+      summary: Outcomes for stream {{ $labels.stream }} have stopped
+      description: Forecasts still arrive, but drift cannot be seen without their outcomes.
+      runbook: docs/runbook.md#calmonoutcomesstopped
+    notification_settings:
+      receiver: calmon-alertmanager
+      group_wait: 5s
+      group_interval: 30s
+      repeat_interval: 1m
+  - uid: CalmonLowCoverage
+    title: CalmonLowCoverage
+    condition: firing
+    data:
+    - refId: value
+      datasourceUid: calmon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: value
+        expr: |-
+          max by (cluster, namespace, job, stream) (
+            calmon_stream_warning{code=~"low_coverage|one_class|executed_only"} or 0 * calmon_structural_drift
+          )
+        instant: true
+        range: false
+    - refId: standby
+      datasourceUid: calmon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: standby
+        expr: count(calmon:rules_loaded:bool) or vector(0)
+        instant: true
+        range: false
+    - refId: firing
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: firing
+        type: math
+        expression: $value > 0 && $standby == 0
+    for: 15m
+    keepFiringFor: 15m
+    noDataState: KeepLast
+    execErrState: KeepLast
+    labels:
+      severity: warning
+    annotations:
+      summary: Too few forecasts of stream {{ $labels.stream }} get an outcome
+      description: Those that do may not be typical, so its scores may be biased.
+      runbook: docs/runbook.md#calmonlowcoverage
+    notification_settings:
+      receiver: calmon-alertmanager
+      group_wait: 5s
+      group_interval: 30s
+      repeat_interval: 1m
+  - uid: CalmonStreamStale
+    title: CalmonStreamStale
+    condition: firing
+    data:
+    - refId: value
+      datasourceUid: calmon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: value
+        expr: max by (cluster, namespace, job, stream) (calmon_stream_state{state="stale"})
+        instant: true
+        range: false
+    - refId: standby
+      datasourceUid: calmon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: standby
+        expr: count(calmon:rules_loaded:bool) or vector(0)
+        instant: true
+        range: false
+    - refId: firing
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: firing
+        type: math
+        expression: $value > 0 && $standby == 0
+    for: 15m
+    keepFiringFor: 15m
+    noDataState: KeepLast
+    execErrState: KeepLast
+    labels:
+      severity: warning
+    annotations:
+      summary: Stream {{ $labels.stream }} has no recent data
+      description: Its figures describe the past.
+      runbook: docs/runbook.md#calmonstreamstale
+    notification_settings:
+      receiver: calmon-alertmanager
+      group_wait: 5s
+      group_interval: 30s
+      repeat_interval: 1m
+  - uid: CalmonDecileDrift
+    title: CalmonDecileDrift
+    condition: firing
+    data:
+    - refId: value
+      datasourceUid: calmon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: value
+        expr: |-
+          max by (cluster, namespace, job, stream, decile) (abs(calmon_drift_z))
+          / on (cluster, namespace, job) group_left ()
+          max by (cluster, namespace, job) (calmon_drift_z_threshold)
+        instant: true
+        range: false
+    - refId: standby
+      datasourceUid: calmon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: standby
+        expr: count(calmon:rules_loaded:bool) or vector(0)
+        instant: true
+        range: false
+    - refId: firing
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: firing
+        type: math
+        expression: $value > 1 && $standby == 0
+    for: 15m
+    keepFiringFor: 15m
+    noDataState: KeepLast
+    execErrState: KeepLast
+    labels:
+      severity: info
+    annotations:
+      summary: Decile {{ $labels.decile }} of stream {{ $labels.stream }} is beyond drift.z
+      description: Its z is {{ printf "%.1f" $values.value.Value }} times the threshold. One decile in twenty is beyond 1.96 by chance.
+      runbook: docs/runbook.md#calmondeciledrift
+    notification_settings:
+      receiver: calmon-alertmanager
+      group_wait: 5s
+      group_interval: 30s
+      repeat_interval: 1m
+- orgId: 1
+  name: calmon-pipeline
+  folder: calmon
+  interval: 30s
+  rules:
+  - uid: CalmonRecordsRejected
+    title: CalmonRecordsRejected
+    condition: firing
+    data:
+    - refId: value
+      datasourceUid: calmon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: value
+        expr: |-
+          max by (cluster, namespace, job, topic) (
+            increase(calmon_records_rejected_total[1h]) / clamp_min(increase(calmon_records_read_total[1h]), 1)
+          )
+        instant: true
+        range: false
+    - refId: standby
+      datasourceUid: calmon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: standby
+        expr: count(calmon:rules_loaded:bool) or vector(0)
+        instant: true
+        range: false
+    - refId: firing
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: firing
+        type: math
+        expression: $value > 0.01 && $standby == 0
+    for: 5m
+    keepFiringFor: 15m
+    noDataState: KeepLast
+    execErrState: KeepLast
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ humanizePercentage $values.value.Value }} of the records on {{ $labels.topic }} are rejected'
+      description: They are left out of the scores. calmon_rejected_total has the reasons, and the .rejected topic the records.
+      runbook: docs/runbook.md#calmonrecordsrejected
+    notification_settings:
+      receiver: calmon-alertmanager
+      group_wait: 5s
+      group_interval: 30s
+      repeat_interval: 1m
+  - uid: CalmonLagging
+    title: CalmonLagging
+    condition: firing
+    data:
+    - refId: value
+      datasourceUid: calmon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: value
+        expr: |-
+          sum by (cluster, namespace, job, stage) (calmon_stage_lag_records)
+          /
+          clamp_min(sum by (cluster, namespace, job, stage) (rate(calmon_stage_records_total[5m])), 1)
+        instant: true
+        range: false
+    - refId: standby
+      datasourceUid: calmon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: standby
+        expr: count(calmon:rules_loaded:bool) or vector(0)
+        instant: true
+        range: false
+    - refId: firing
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: firing
+        type: math
+        expression: $value > 300 && $standby == 0
+    for: 15m
+    keepFiringFor: 15m
+    noDataState: KeepLast
+    execErrState: KeepLast
+    labels:
+      severity: warning
+    annotations:
+      summary: The {{ $labels.stage }} stage of {{ $labels.job }} is behind
+      description: At its present rate it has {{ humanizeDuration $values.value.Value }} of work waiting.
+      runbook: docs/runbook.md#calmonlagging
+    notification_settings:
+      receiver: calmon-alertmanager
+      group_wait: 5s
+      group_interval: 30s
+      repeat_interval: 1m
+  - uid: CalmonMemoryLimit
+    title: CalmonMemoryLimit
+    condition: firing
+    data:
+    - refId: value
+      datasourceUid: calmon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: value
+        expr: |-
+          max by (cluster, namespace, job) (
+            calmon_stage_state_bytes{stage="join"} / on (cluster, namespace, job, instance) calmon_join_memory_limit_bytes
+            or
+            calmon_warning{code="thinning"}
+          )
+        instant: true
+        range: false
+    - refId: standby
+      datasourceUid: calmon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: standby
+        expr: count(calmon:rules_loaded:bool) or vector(0)
+        instant: true
+        range: false
+    - refId: firing
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: firing
+        type: math
+        expression: $value > 0.9 && $standby == 0
+    for: 15m
+    keepFiringFor: 15m
+    noDataState: KeepLast
+    execErrState: KeepLast
+    labels:
+      severity: warning
+    annotations:
+      summary: The join of {{ $labels.job }} has reached or is near join.max_memory
+      description: At the limit every prediction is still calibrated, but only a sample is joined, so drift takes longer to see.
+      runbook: docs/runbook.md#calmonmemorylimit
+    notification_settings:
+      receiver: calmon-alertmanager
+      group_wait: 5s
+      group_interval: 30s
+      repeat_interval: 1m
+  - uid: CalmonStreamLimit
+    title: CalmonStreamLimit
+    condition: firing
+    data:
+    - refId: value
+      datasourceUid: calmon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: value
+        expr: max by (cluster, namespace, job) (calmon_warning{code="too_many_streams"} or 0 * calmon_worker_info)
+        instant: true
+        range: false
+    - refId: standby
+      datasourceUid: calmon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: standby
+        expr: count(calmon:rules_loaded:bool) or vector(0)
+        instant: true
+        range: false
+    - refId: firing
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: firing
+        type: math
+        expression: $value > 0 && $standby == 0
+    for: 15m
+    keepFiringFor: 15m
+    noDataState: KeepLast
+    execErrState: KeepLast
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.job }} has more streams than limits.streams'
+      description: Those beyond the limit are not watched.
+      runbook: docs/runbook.md#calmonstreamlimit
+    notification_settings:
+      receiver: calmon-alertmanager
+      group_wait: 5s
+      group_interval: 30s
+      repeat_interval: 1m
+  - uid: CalmonBrokerUnreachable
+    title: CalmonBrokerUnreachable
+    condition: firing
+    data:
+    - refId: value
+      datasourceUid: calmon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: value
+        expr: sum by (cluster, namespace, job) (1 - min by (cluster, namespace, job, instance) (calmon_broker_up))
+        instant: true
+        range: false
+    - refId: standby
+      datasourceUid: calmon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: standby
+        expr: count(calmon:rules_loaded:bool) or vector(0)
+        instant: true
+        range: false
+    - refId: firing
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: firing
+        type: math
+        expression: $value > 0 && $standby == 0
+    for: 2m
+    keepFiringFor: 15m
+    noDataState: KeepLast
+    execErrState: KeepLast
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $values.value.Value }} of the workers of {{ $labels.job }} cannot reach Kafka'
+      description: Any others take over their partitions. If none is left, CalmonStuck pages.
+      runbook: docs/runbook.md#calmonbrokerunreachable
+    notification_settings:
+      receiver: calmon-alertmanager
+      group_wait: 5s
+      group_interval: 30s
+      repeat_interval: 1m
+  - uid: CalmonJobShared
+    title: CalmonJobShared
+    condition: firing
+    data:
+    - refId: value
+      datasourceUid: calmon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: value
+        expr: count by (cluster, namespace, job) (group by (cluster, namespace, job, name) (calmon_worker_info))
+        instant: true
+        range: false
+    - refId: standby
+      datasourceUid: calmon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: standby
+        expr: count(calmon:rules_loaded:bool) or vector(0)
+        instant: true
+        range: false
+    - refId: firing
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: firing
+        type: math
+        expression: $value > 1 && $standby == 0
+    for: 15m
+    keepFiringFor: 15m
+    noDataState: KeepLast
+    execErrState: KeepLast
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $values.value.Value }} deployments of calmon are scraped as the one job {{ $labels.job }}'
+      description: The rules take them for one, and may miss a drift. Give each its own job label.
+      runbook: docs/runbook.md#calmonjobshared
+    notification_settings:
+      receiver: calmon-alertmanager
+      group_wait: 5s
+      group_interval: 30s
+      repeat_interval: 1m

@@ -1,0 +1,114 @@
+"""Compose, the image and the chart, as far as they can be checked without Docker or a cluster."""
+
+import json
+import re
+import tomllib
+
+import pytest
+import yaml
+
+from monitor.cli.main import main
+from monitor.settings import DAY_MS, load_settings
+from tests.services.monitoring import output_of
+from tests.services.support import ROOT
+
+CHART = "deploy/helm/calmon"
+
+
+def parse_command(name, *arguments):
+    main.get_command(None, name).make_context(name, list(arguments))
+
+
+def rendered(values):
+    text = output_of("helm", "template", "desk", CHART, "--values", "-", stdin=yaml.safe_dump(values))
+    return {resource["kind"]: resource for resource in yaml.safe_load_all(text)}
+
+
+@pytest.fixture(scope="module")
+def services():
+    return json.loads(output_of("docker-compose", "config", "--format", "json"))["services"]
+
+
+def test_compose_pins_images_checks_health_and_stays_on_loopback(services):
+    assert services.keys() == {"kafka", "calmon", "feeder", "prometheus", "alertmanager", "grafana"}
+    for name, service in services.items():
+        assert "build" in service or re.search(r":v?\d+\.\d+\.\d+$", service["image"])
+        assert "healthcheck" in service or name == "feeder"
+        assert all(port["host_ip"] == "127.0.0.1" for port in service.get("ports", []))
+        assert all((ROOT / v["source"]).exists() for v in service.get("volumes", []) if v["type"] == "bind")
+
+
+@pytest.mark.parametrize("name", ["calmon", "feeder"])
+def test_compose_runs_commands_that_exist_against_its_own_broker(services, name):
+    parse_command(*services[name]["command"])
+    brokers = load_settings(environment=services[name]["environment"]).brokers
+    assert f"://{brokers}," in services["kafka"]["environment"]["KAFKA_ADVERTISED_LISTENERS"]
+
+
+def test_compose_gives_grafana_what_its_provisioning_expects(services):
+    grafana = services["grafana"]
+    text = "".join(path.read_text() for path in ROOT.glob("grafana/provisioning/*/*"))
+    assert set(re.findall(r"\$([A-Z_]+)", text)) == {name for name in grafana["environment"] if "CALMON" in name}
+    assert re.search(r"path: (\S+)", text)[1] in {volume["target"] for volume in grafana["volumes"]}
+
+
+def test_the_image_copies_only_what_exists_and_is_let_into_the_build():
+    copied = " ".join(
+        re.findall(r"^COPY ([^-].*) \S+$", (ROOT / "deploy/Dockerfile").read_text(), re.MULTILINE)
+    ).split()
+    assert all((ROOT / path).exists() for path in copied)
+    assert {f"!{path}" for path in copied} <= set((ROOT / "deploy/Dockerfile.dockerignore").read_text().split())
+
+
+def test_the_chart_lints_and_by_default_needs_no_operator():
+    assert "0 chart(s) failed" in output_of("helm", "lint", "--strict", CHART)
+    resources = rendered({})
+    assert resources.keys() == {"ConfigMap", "Deployment", "Service", "PodDisruptionBudget"}
+    [container] = resources["Deployment"]["spec"]["template"]["spec"]["containers"]
+    parse_command(*container["args"])
+    assert container["image"] == "calmon:" + tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert [container[f"{probe}Probe"]["httpGet"]["path"] for probe in ("liveness", "readiness")] == [
+        "/healthz",
+        "/readyz",
+    ]
+
+
+def test_the_charts_settings_reach_calmon_unchanged(tmp_path):
+    settings = {
+        "no_output": True,
+        "fields": {"probability": 'result."<score>"'},
+        "join": {"horizon": "5d", "missing_outcome": 0, "sample": 0.5},
+        "calibration": {"thresholds": [0.6, 0.7]},
+        "kafka": {"message.max.bytes": 10_000_000, "security": {"protocol": "SSL"}, "enable.idempotence": True},
+    }
+    resources = rendered({"settings": settings})
+    (tmp_path / "calmon.toml").write_text(resources["ConfigMap"]["data"]["calmon.toml"])
+    loaded = load_settings(config=tmp_path / "calmon.toml")
+    assert (loaded.brokers, loaded.no_output, loaded.fields) == ("kafka:9092", True, settings["fields"])
+    assert (loaded.join.horizon, loaded.join.missing_outcome, loaded.join.sample) == (5 * DAY_MS, 0, 0.5)
+    assert loaded.calibration.thresholds == (0.6, 0.7)
+    assert loaded.kafka == {"message.max.bytes": "10000000", "security.protocol": "SSL", "enable.idempotence": "true"}
+    assert resources["Deployment"] != rendered({})["Deployment"]  # so new settings replace the pods
+
+
+def test_the_chart_wires_a_secret_the_scrape_and_the_rules():
+    operator = {"enabled": True, "labels": {"release": "monitoring"}}
+    resources = rendered({"existingSecret": "kafka", "podMonitor": operator, "prometheusRule": operator})
+    pod = resources["Deployment"]["spec"]["template"]
+    [container] = pod["spec"]["containers"]
+    assert container["envFrom"] == [{"secretRef": {"name": "kafka"}}]
+    assert [mount["name"] for mount in container["volumeMounts"]] == [v["name"] for v in pod["spec"]["volumes"]]
+    monitor, rules = resources["PodMonitor"], resources["PrometheusRule"]
+    assert monitor["spec"]["selector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()
+    assert monitor["spec"]["podMetricsEndpoints"][0]["port"] == container["ports"][0]["name"]
+    assert monitor["metadata"]["labels"]["release"] == rules["metadata"]["labels"]["release"] == "monitoring"
+    assert rules["spec"] == yaml.safe_load((ROOT / "deploy/prometheus/rules.yml").read_text())
+
+
+def test_the_sidecar_example_has_valid_settings_and_is_scraped():
+    deployment, monitor = yaml.safe_load_all((ROOT / "deploy/helm/sidecar.yaml").read_text())
+    sidecar = deployment["spec"]["template"]["spec"]["containers"][-1]
+    parse_command(*sidecar["args"])
+    settings = load_settings(environment={variable["name"]: variable["value"] for variable in sidecar["env"]})
+    assert (settings.name, settings.join.max_memory) == ("forecaster-calmon", 500_000_000)
+    assert monitor["spec"]["podMetricsEndpoints"] == [{"port": sidecar["ports"][0]["name"]}]
