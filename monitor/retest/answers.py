@@ -10,9 +10,9 @@ from monitor.records.values import ProbabilityParser
 from monitor.retest.fixtures import PLAIN_NAMES, json_or_text
 from monitor.settings import Settings
 
-_NUMBER = r"(?<![\w.,-])-?(?:\d+(?:\.\d+)?|\.\d+)(?:e-?\d+)?(?:\s?%)?(?![\w%]|[.,]\d)"
-_LABELLED = re.compile(rf"(?:probability|confidence)(?:[\s:=*\"']|is|of){{1,12}}({_NUMBER})(?!\s?[-–/]\s?\d)", re.I)
-_NUMBERS = re.compile(_NUMBER)
+_NUMBER = r"-?(?:\d+(?:\.\d+)?|\.\d+)(?:e-?\d+)?(?:\s?%)?(?![\w%]|[.,]\d|\s?(?:[-–/]|to|or|in|out of)\s?\.?\d)"
+_LABEL = r"(?:probability|confidence)(?:[\s:=*\"']|is\b|of\b){1,12}"
+_HEDGE = r"^(?:about|around|roughly|approximately|~)\s*"
 END_OF_REASONING = "</think>"
 
 
@@ -29,6 +29,9 @@ class AnswerReader:
             role: (*(part.name for part in mapped.get(role, ())), *PLAIN_NAMES[role])
             for role in ("probability", "prompt")
         }
+        words = map(re.escape, sorted(settings.probability.labels, key=len, reverse=True))
+        value = "|".join((_NUMBER, *(rf"{word}\b" for word in words)))
+        self._labelled = re.compile(f"{_LABEL}({value})", re.IGNORECASE)
         try:
             self._pattern = re.compile(pattern) if pattern else None
         except re.error as error:
@@ -43,9 +46,9 @@ class AnswerReader:
         if self._pattern:
             p = self._only(self._pattern.findall(text)[-1:])
         elif isinstance(value, str):
-            p = self._only([text.strip(" .*\"'")])
+            p = self._only([re.sub(_HEDGE, "", text.rstrip(".").strip("*\"'"), flags=re.IGNORECASE)])
             if p is None:
-                p = self._only(_LABELLED.findall(text) or _NUMBERS.findall(text))
+                p = self._only(self._labelled.findall(text))
         else:
             stated = _field(value, self._fields["probability"])
             p = self._only([value if stated is None else stated])  # else it may be log-probabilities itself
