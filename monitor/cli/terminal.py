@@ -47,7 +47,7 @@ def plain(text: str, style: str = "") -> Text:
 def _print_stream(console: Console, name: str, stream: StreamReport) -> None:
     console.print(plain(name, "bold"), _standing(stream))
     _print_indented(console, plain(stream.verdict))
-    if stream.needs and stream.needs not in stream.verdict:
+    if stream.needs and stream.needs.rstrip(".") not in stream.verdict:
         _print_indented(console, Text.assemble(("Needs: ", "cyan"), plain(stream.needs)))
     if earlier := stream.incidents[:-MOST_INCIDENTS]:
         _print_indented(console, Text(plural(len(earlier), "earlier incident"), "dim"))

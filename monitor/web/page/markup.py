@@ -7,6 +7,7 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from monitor.report import wording
+from monitor.report.document import StreamReport
 from monitor.web.page.axes import path, value_axis
 
 MOST_CALENDAR_PERIODS = 120
@@ -44,6 +45,12 @@ def points(share: float | None, sign: str = "") -> str:
     return wording.number(None if share is None else 100 * share, 1, sign)
 
 
+def headline(stream: StreamReport) -> str:
+    """The verdict without an open incident's advice, which has its own place on the page."""
+    advice = stream.open_incident.advice if stream.open_incident else ""
+    return stream.verdict.replace(f" {advice}", "") if advice else stream.verdict
+
+
 def curve(raw: list[float], calibrated: list[float]) -> str:
     return path(dict.fromkeys(zip(map(_UNIT_AXIS.x, raw), map(_UNIT_AXIS.y, calibrated), strict=True)))
 
@@ -64,7 +71,9 @@ def _environment() -> Environment:
         auto_reload=False,
     )
     filters = (wording.label, wording.standing, wording.number, wording.plural, wording.moment)
-    environment.filters |= {function.__name__: function for function in (*filters, duration, percent, points, shorten)}
+    environment.filters |= {
+        function.__name__: function for function in (*filters, duration, percent, points, shorten, headline)
+    }
     style = environment.get_template("page.css").render(most_views=MOST_CALENDAR_PERIODS + _MOST_NAMED_PERIODS)
     environment.globals |= {
         "style": style,
