@@ -81,7 +81,7 @@ def _last_changes(stream: StreamReport) -> Reading:
 
 
 def _held_out(calibrator: CalibratorReport) -> Reading:
-    served = next((entry for entry in calibrator.history if entry.version == calibrator.version), None)
+    served = next((e for e in calibrator.history if e.version == calibrator.version and e.action == "fit"), None)
     return {("raw",): served.held_out_raw_brier, ("calibrated",): served.held_out_brier} if served else None
 
 
