@@ -41,11 +41,13 @@ def standing(stream: StreamReport) -> str:
 
 
 def worst_first(report: Report) -> list[tuple[str, StreamReport]]:
-    def rank(item: tuple[str, StreamReport]) -> tuple[int, float, int, str]:
+    """By standing, then by the size of the open incident or else of the miscalibration."""
+
+    def rank(item: tuple[str, StreamReport]) -> tuple[int, float, str]:
         name, stream = item
         if incident := stream.open_incident:
-            return 0, -incident.size_points, 0, name
-        return STANDINGS.index(standing(stream)), 0, -len(stream.warnings), name
+            return 0, -incident.size_points, name
+        return STANDINGS.index(standing(stream)), -(stream.overall.mcb or 0), name
 
     return sorted(report.streams.items(), key=rank)
 

@@ -71,7 +71,7 @@ class Past:
         for incident in self.stream.incidents[-1:]:
             during = self.between(incident.onset, incident.cleared_at)
             periods[f"Incident {incident.number}"] = during
-            periods["Before it"] = Period(during.start - BASELINE_LAG_STEPS, during.start)
+            periods["Before its onset"] = Period(during.start - BASELINE_LAG_STEPS, during.start)
         judged = {name: period.within(self.ripe) for name, period in periods.items()}
         return {name: period for name, period in judged.items() if self.pairs_in(period)}
 
