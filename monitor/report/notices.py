@@ -23,6 +23,7 @@ NoticeCode = Literal[
     "too_many_variants",
     "too_many_streams",
     "thinning",
+    "rows_rejected",
     "no_times",
     "no_resolution_times",
 ]

@@ -1,0 +1,1 @@
+"""Log files and data frames into rows, through DuckDB."""

@@ -1,0 +1,127 @@
+"""An in-process DuckDB that stays small and offline, and the way results and users' text cross its border."""
+
+import re
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import duckdb
+import nanoarrow
+import numpy as np
+
+from monitor.arrays import Array
+from monitor.errors import UsageError
+
+MAX_LINE_BYTES = 2_000_000
+# DuckDB keeps what it has read until it needs the room, so this limit sets an audit's peak memory.
+LEAN_MEMORY = "40MB"
+AMPLE_MEMORY = "2GB"  # for what is not streamed in small pieces: Parquet row groups, JSON, frames and sorts
+
+_NUMPY_TYPES = {"g": np.float64, "l": np.int64, "L": np.uint64, "C": np.uint8}
+
+
+def literal(text: object) -> str:
+    """`text` as an SQL string. Nothing of the user's enters a query in any other way, bar `identifier`."""
+    return "'" + str(text).replace("'", "''").replace("\0", "") + "'"
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+class Texts:
+    """A column of Arrow strings, of which only those asked for become Python objects."""
+
+    def __init__(self, view: Any) -> None:
+        self._ends = np.frombuffer(view.buffer(1), np.int64)[view.offset :]
+        self._bytes = memoryview(view.buffer(2))
+
+    def take(self, rows: Array) -> list[str]:
+        spans = zip(self._ends[rows].tolist(), self._ends[rows + 1].tolist(), strict=True)
+        return [str(self._bytes[start:stop], "utf-8") for start, stop in spans]
+
+
+class Database:
+    """A connection and a private scratch folder. It installs and loads no extension."""
+
+    def __init__(self) -> None:
+        self._folder = TemporaryDirectory(prefix="calmon-")
+        self._files = 0
+        self.connection = duckdb.connect(
+            config={
+                "autoinstall_known_extensions": False,
+                "autoload_known_extensions": False,
+                "python_enable_replacements": False,
+                "arrow_large_buffer_size": True,
+                "enable_external_file_cache": False,
+                "threads": 1,  # also keeps rows in the file's order
+                "memory_limit": LEAN_MEMORY,
+                "temp_directory": str(self.new_path()),
+            }
+        )
+        self.connection.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'")
+        self._frames: dict[str, object] = {}
+
+    def new_path(self) -> Path:
+        self._files += 1
+        return Path(self._folder.name, str(self._files))
+
+    def allow_memory(self) -> None:
+        self.connection.execute(f"SET memory_limit = {literal(AMPLE_MEMORY)}")
+
+    def register(self, frame: object) -> str:
+        """The table name under which queries find a data frame."""
+        name = f"frame_{len(self._frames)}"
+        self._frames[name] = frame
+        return name
+
+    def register_arrays(self, arrays: Mapping[str, Array]) -> str:
+        kinds = {
+            name: nanoarrow.float64() if array.dtype.kind == "f" else nanoarrow.int64()
+            for name, array in arrays.items()
+        }
+        columns = [nanoarrow.c_array(np.ascontiguousarray(array)) for array in arrays.values()]
+        table = nanoarrow.c_array_from_buffers(nanoarrow.struct(kinds), columns[0].length, [None], children=columns)
+        return self.register(nanoarrow.Array(table))
+
+    @contextmanager
+    def cursor(self, subject: str) -> Iterator[duckdb.DuckDBPyConnection]:
+        """A connection of its own, so that a query may run while another streams. Failures name `subject`."""
+        try:
+            with self.connection.cursor() as cursor:
+                for name, frame in self._frames.items():
+                    cursor.register(name, frame)
+                yield cursor
+        except (duckdb.Error, nanoarrow._utils.NanoarrowException) as error:
+            raise UsageError(f"{subject}: {self._explain(str(error))}") from None
+
+    def fetch(self, subject: str, query: str) -> list[tuple[Any, ...]]:
+        with self.cursor(subject) as cursor:
+            return cursor.execute(query).fetchall()
+
+    def stream(self, subject: str, query: str) -> Generator[dict[str, Any], None, None]:
+        """Batches of a query's columns, as arrays and `Texts`. Numbers must not be null."""
+        with self.cursor(subject) as cursor:
+            for batch in nanoarrow.c_array_stream(cursor.sql(query)):
+                yield {child.schema.name: _column(child) for child in batch.children}
+
+    def close(self) -> None:
+        self.connection.close()
+        self._folder.cleanup()
+
+    def _explain(self, message: str) -> str:
+        if "utf-8" in message.lower():
+            return "it is not UTF-8 text; save it as UTF-8"
+        if re.search("maximum.(line|object).size", message, re.IGNORECASE):
+            return f"a line is longer than {MAX_LINE_BYTES:,} bytes, or a quote is never closed"
+        first_line = message.partition("\n")[0].rpartition(" Error: ")[2]
+        return re.sub(re.escape(self._folder.name) + r"/\d+", "", first_line).replace(" ''", "")
+
+
+def _column(array: Any) -> Array | Texts:
+    view = array.view()
+    if array.schema.format not in _NUMPY_TYPES:
+        return Texts(view)
+    return np.frombuffer(view.buffer(1), _NUMPY_TYPES[array.schema.format])[view.offset : view.offset + view.length]

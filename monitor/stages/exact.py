@@ -1,0 +1,95 @@
+"""What an audit can know exactly because it sees every pair: each distinct probability, and each repeated episode."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from monitor.arrays import Array, Floats, Ints
+from monitor.records.rows import Label
+from monitor.settings import Settings
+from monitor.stages.join import Shard
+from monitor.stages.parcels import Parcel, Tally
+from monitor.stats.bins import logit
+from monitor.stats.episodes import EpisodeSample
+from monitor.stats.history import History
+
+
+class _Words:
+    """A multiset of 64-bit words for each stream, at 8 bytes a word."""
+
+    def __init__(self) -> None:
+        self._added: defaultdict[str, bytearray] = defaultdict(bytearray)
+        self._removed: defaultdict[str, bytearray] = defaultdict(bytearray)
+
+    def add(self, labels: Sequence[Label], label: Array, words: Array, taken_back: bool) -> None:
+        for stream, rows in _by_stream(labels, label):
+            (self._removed if taken_back else self._added)[stream] += words[rows].tobytes()
+
+    def pop_sorted(self, stream: str) -> Array:
+        words, removed = (
+            np.frombuffer(kept.pop(stream, bytearray()), np.uint64) for kept in (self._added, self._removed)
+        )
+        words.sort()
+        removed.sort()
+        copy_number = np.arange(len(removed)) - removed.searchsorted(removed)
+        return np.delete(words, words.searchsorted(removed) + copy_number) if len(removed) else words
+
+
+def _by_stream(labels: Sequence[Label], label: Array) -> Iterator[tuple[str, Array | slice]]:
+    if (label == label[0]).all():
+        yield labels[label[0]].stream, slice(None)
+        return
+    order = label.argsort()
+    for rows in np.split(order, np.flatnonzero(np.diff(label[order])) + 1):
+        yield labels[label[rows[0]]].stream, rows
+
+
+class _CountedEpisodes(EpisodeSample):
+    """The sample still gives the design effect, so that errors are those of a worker."""
+
+    def __init__(self, sample: EpisodeSample, share: float) -> None:
+        super().__init__(sample.size)
+        self.hashes, self.sums, self._share = sample.hashes, sample.sums, share
+
+    def repeated_share(self) -> float:
+        return self._share
+
+
+class ExactShard(Shard):
+    """A shard that also keeps 16 bytes about each pair."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._pairs, self._episodes = _Words(), _Words()
+        self.on_pairs = self._keep_pairs
+
+    def _keep_pairs(self, label: Ints, p: Floats, y: Floats, served: Floats, weight: Floats) -> None:
+        # The bits of a positive float sort as it does, and the sign bit is free to make room for the outcome.
+        self._pairs.add(self._labels.labels, label, p.view(np.uint64) << 1 | y.astype(np.uint64), weight[0] < 0)
+
+    def process(self, parcels: Sequence[Parcel], now_ms: int) -> Tally:
+        tally = super().process(parcels, now_ms)
+        for block in tally.blocks:
+            if block.table == "episodes":
+                labels = [sighting.label for sighting in tally.sightings]
+                self._episodes.add(labels, block.labels, block.periods, block.values[0, 0] < 0)
+        return tally
+
+    def count_episodes(self, stream: str, history: History) -> None:
+        episodes = self._episodes.pop_sorted(stream)
+        if pairs := history.by_step()[1]["pairs"].sum():
+            repeats = np.count_nonzero(episodes[1:] == episodes[:-1])
+            history.episodes = _CountedEpisodes(history.episodes, float(repeats / pairs))
+
+    def pop_cells(self, stream: str, history: History) -> Floats | None:
+        """A stream's pairs as `summarise` takes them: n, positives, p and logit p, for each distinct p."""
+        words = self._pairs.pop_sorted(stream)
+        if not len(words):
+            return None
+        p = (words >> 1).view(np.float64)
+        starts = np.flatnonzero(np.concatenate(([True], p[1:] != p[:-1])))
+        n, p = np.diff(starts, append=len(p)), p[starts]
+        cells = np.array([n, np.add.reduceat(words & 1, starts), n * p, n * logit(p)])
+        cells *= history.by_step()[1]["n"].sum() / len(words)  # above 1 where the join samples
+        return cells

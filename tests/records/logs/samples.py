@@ -1,0 +1,50 @@
+"""Small logs, and what the reader makes of them."""
+
+import csv
+import io
+from datetime import UTC, datetime
+
+from monitor.records.logs.log import Log
+from monitor.records.rows import REASONS
+from monitor.settings import load_settings
+
+NOW_MS = 1_800_000_000_000
+HEADER = ["run_id", "asof_ts", "predicted_probability", "stream", "outcome_at_horizon", "outcome_resolved_ts"]
+ROWS = [
+    ["a", "2018-09-01T10:00:00Z", "0.25", "Vômä", "0", "2018-09-02T10:00:00Z"],
+    ["b", "2018-09-13T22:30:00Z", "0.9", "north, east", "1", "2018-09-14T22:30:00Z"],
+    ["c", "2018-10-02T00:15:00Z", "0.5", "Vômä", "", ""],
+]
+
+
+def ms(text):
+    return int(datetime.fromisoformat(text).replace(tzinfo=UTC).timestamp() * 1000)
+
+
+FORECASTS = [(ms(row[1]), float(row[2]), row[3], "") for row in ROWS]
+OUTCOMES = [(ms(row[5]), int(row[4]), "") for row in ROWS if row[4]]
+
+
+def table(rows=ROWS, header=HEADER, **dialect):
+    text = io.StringIO()
+    csv.writer(text, **{"lineterminator": "\n", **dialect}).writerows([header, *rows])
+    return text.getvalue()
+
+
+def saved(folder, content, name="log.csv"):
+    (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return folder / name
+
+
+def read(log, settings=None, **options):
+    """Forecasts as (time, p, stream, reason), and outcomes as (time, y, reason)."""
+    forecasts, outcomes = [], []
+    with Log(log, load_settings(settings), NOW_MS, **options) as opened:
+        for chunk in opened.chunks():
+            for row, reason in zip(chunk.built.rows, chunk.built.reasons, strict=True):
+                if chunk.side == "predictions":
+                    stream = chunk.built.labels[row["label"]].stream
+                    forecasts.append((int(row["time"]), float(row["p"]), stream, REASONS[reason]))
+                else:
+                    outcomes.append((int(row["time"]), int(row["y"]), REASONS[reason]))
+    return forecasts, outcomes
