@@ -31,7 +31,7 @@ def reported(history, newest_ripe, **fields):
         window=summarise(history, *window),
         baseline=summarise(history, *baseline),
         deciles=decile_table(history, window, baseline),
-        join=JoinHealth(ripe_until=None if newest_ripe is None else day(newest_ripe + 1)),
+        join=JoinHealth(ripe_until=None if newest_ripe is None else to_datetime((newest_ripe + 1) * history.step_ms)),
         **fields,
     )
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from monitor.instants import to_datetime, to_epoch_ms
 
 MOST_TIME_TICKS = 6  # what a phone has room for
+NARROWEST = 1e-5  # range of values whose labels still fit beside a chart
 MINUTE_MS = 60_000
 DAY_MINUTES = 1440
 TICK_MINUTES = (1, 5, 15, 30, 60, 180, 360, 720, *(days * DAY_MINUTES for days in (1, 2, 7, 14)))
@@ -47,7 +48,7 @@ class Axis:
 def value_axis(values: Sequence[float], intervals: int = 3) -> Axis:
     """From a round number below the values to one above them, in about so many intervals."""
     low, high = min(values), max(values)
-    rough = max(high - low, abs(high) / 10) / intervals or 1 / intervals
+    rough = max(high - low, abs(high) / 100, NARROWEST) / intervals
     magnitude = 10.0 ** math.floor(math.log10(rough))
     gap = next(magnitude * factor for factor in (1, 2, 5, 10) if magnitude * factor >= rough * 0.8)
     first = math.floor(low / gap)

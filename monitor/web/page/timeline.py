@@ -28,6 +28,7 @@ PAIRS_PER_COLUMN = 400
 # A column with a sliver of the usual data (a season's last game) is left out, and noisy estimates set no axis.
 SLIVER = 0.1
 NOISY = 3.0
+STRAY_SHARE = 0.002  # of the pairs
 FULL_COLOUR_Z = 5.0
 MOST_CHANGE_LINES = 8
 
@@ -73,7 +74,7 @@ class Cell(NamedTuple):
 
 class Timeline:
     def __init__(self, past: Past, shown: Period) -> None:
-        self.past, self.shown = past, shown
+        self.past, shown = past, _without_strays(past, shown)
         self._step_ms = past.history.step_ms
         self.axis = time_axis(shown.start * self._step_ms, shown.stop * self._step_ms)
         judged = shown.within(past.ripe)
@@ -172,6 +173,16 @@ class Timeline:
             for period, summary in (self.columns[0], self.columns[-1])
         )
         return f"{name} over time: first {first}, last {last}."
+
+
+def _without_strays(past: Past, shown: Period) -> Period:
+    """A few rows dated long before the rest, as in 1970, would squeeze everything else into the last column."""
+    first, last = past.steps.searchsorted(shown)
+    so_far = past.pairs[first:last].cumsum()
+    if not so_far.any():
+        return shown
+    busy = Period(int(past.steps[first + so_far.searchsorted(STRAY_SHARE * so_far[-1])]), shown.stop)
+    return busy if 2 * busy.length < shown.length else shown
 
 
 def _column_periods(past: Past, judged: Period) -> tuple[int, list[Period]]:
