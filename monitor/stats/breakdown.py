@@ -9,9 +9,9 @@ from monitor.stats.changes import described, handovers_of
 from monitor.stats.comparison import dispersion
 from monitor.stats.history import EXECUTED, EXECUTION_UNKNOWN, History
 from monitor.stats.ripeness import BASELINE_LAG_STEPS, WINDOW_STEPS, Ripeness
-from monitor.stats.score_shift import RECENT_STEPS, REFERENCE_STEPS, score_shift
+from monitor.stats.score_shift import STEPS_READ, score_shift
 from monitor.stats.selection import executed_forecasts, executed_only_notice
-from monitor.stats.slices import OTHER, Labels, Part, Slices, labels_of, quoted, ratio, totals
+from monitor.stats.slices import Labels, Slices, labels_of, quoted, ratio, totals
 
 MAX_CHANGES = 50  # the newest
 MAX_SLICES = 12  # of each kind, the largest
@@ -34,7 +34,7 @@ def breakdown(history: History, ripeness: Ripeness) -> tuple[Breakdown, list[Not
     stop = 1 + (int((resolved if len(resolved) else steps)[-1]) if ripeness.newest is None else ripeness.newest)
     window = Slices(history, stop - WINDOW_STEPS, stop)
     baseline = Slices(history, stop - WINDOW_STEPS - BASELINE_LAG_STEPS, stop - BASELINE_LAG_STEPS)
-    latest = Slices(history, int(steps[-REFERENCE_STEPS - int(RECENT_STEPS.max()) :][0]))
+    latest = Slices(history, int(steps[-STEPS_READ:][0]))
     labels, tabulate = labels_of(history), _Tabulator(window, baseline)
     shift, shift_notice = score_shift(latest)
     log = [handover for handover in handovers_of(history) if not handover.completes][-MAX_CHANGES:]
@@ -54,7 +54,6 @@ def breakdown(history: History, ripeness: Ripeness) -> tuple[Breakdown, list[Not
         _mix_notice(result.segments, window.emitted.sum(), baseline.emitted.sum()),
         _repeats_notice(history, result.repeated_rows) if repeated_share >= MIN_REPEATED_SHARE else None,
         shift_notice,
-        _overflow_notice(latest, labels),
     )
     return result, [notice for notice in notices if notice]
 
@@ -165,21 +164,4 @@ def _repeats_notice(history: History, repeated_rows: int) -> Notice:
         f"{repeated_rows:,} pairs ({history.episodes.repeated_share():.0%}) repeat an episode: the same question, or "
         f"the same entity and resolution time. It takes about {history.episodes.design_effect():.1f} pairs to say as "
         "much as one independent outcome.",
-    )
-
-
-def _overflow_notice(rows: Slices, labels: dict[Part, Labels]) -> Notice | None:
-    recent = rows.variant[rows.place >= len(rows.steps) - RECENT]
-    parts = [
-        part
-        for part, label in labels.items()
-        if OTHER in label.names and (label.of_variant[recent] == label.names.index(OTHER)).any()
-    ]
-    if not parts:
-        return None
-    return Notice(
-        "too_many_variants",
-        f"There are more combinations of model, prompt and segment than limits.variants, so some values of "
-        f"{' and '.join(parts)} are counted as {OTHER} and their changes go unseen. Hash the prompt's template, not "
-        "the filled-in prompt, and keep segments few.",
     )

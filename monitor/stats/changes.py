@@ -12,7 +12,7 @@ from monitor.report.cause import Change
 from monitor.stats.comparison import compare
 from monitor.stats.history import History
 from monitor.stats.slices import Labels, Slices, labels_of, totals
-from monitor.stats.sums import CELL_BITS, CELL_MASK, sum_by_key
+from monitor.stats.sums import CELL_BITS, CELL_MASK, SumTable, sum_by_key
 
 Versioned = Literal["model", "prompt"]
 VERSIONED: tuple[Versioned, ...] = ("model", "prompt")
@@ -56,12 +56,13 @@ class _Memo:
     compared: dict[Any, Change] = field(default_factory=dict)
 
 
-_memos: WeakKeyDictionary[History, _Memo] = WeakKeyDictionary()
+# By `History.slices`, which is replaced whenever variants are renumbered.
+_memos: WeakKeyDictionary[SumTable, _Memo] = WeakKeyDictionary()
 
 
 def handovers_of(history: History) -> list[Handover]:
     """Oldest first. Only the steps that gained forecasts since the last call are read again."""
-    memo = _memos.get(history) or _Memo()
+    memo = _memos.get(history.slices) or _Memo()
     steps, fields = history.by_step()
     emitted = np.array([steps, fields["emitted"]], np.float64)
     known = min(len(steps), memo.emitted.shape[1])
@@ -81,8 +82,8 @@ def handovers_of(history: History) -> list[Handover]:
         if labels[what].named.sum() > 1
         for handover in _Usage(history, labels[what], keys, forecasts).handovers(what)
     ]
-    _memos[history] = _Memo(emitted, keys, forecasts, sorted(handovers), memo.compared)
-    return _memos[history].handovers
+    _memos[history.slices] = _Memo(emitted, keys, forecasts, sorted(handovers), memo.compared)
+    return _memos[history.slices].handovers
 
 
 class _Usage:
@@ -122,7 +123,8 @@ class _Usage:
         ending: dict[int, list[_Spell]] = {}  # those that no later version has been found to replace, by last step
         handovers = []
         for spell in spells:
-            if spell.arrived:
+            ousts_on_first_step = not spell.first and any(s.left and s.at_ms < spell.at_ms for s in ending.get(0, ()))
+            if spell.arrived or ousts_on_first_step:
                 replaced = ending.get(spell.first - 1) or ending.get(spell.first)
                 before = replaced.pop().version if replaced else self._busiest(spell.first - 1, spell.version)
                 if before is not None:
@@ -147,7 +149,7 @@ def described(history: History, handovers: list[Handover], ripe_stop: int | None
     """Each handover with its new version compared to the old, on the steps before `ripe_stop`."""
     if not handovers:
         return []
-    memo, labels = _memos[history], labels_of(history)
+    memo, labels = _memos[history.slices], labels_of(history)
     steps, fields = history.by_step()
     pairs_so_far = np.concatenate(([0], fields["n"].cumsum()))
     at = np.array([handover.step for handover in handovers])

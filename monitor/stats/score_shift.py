@@ -7,44 +7,55 @@ from monitor.report.notices import Notice
 from monitor.stats.bins import DECILES, sigmoid
 from monitor.stats.slices import Slices
 
-RECENT_STEPS = np.array([2, 7, 21])  # each is set against all the steps before it; the newest step may be partial
-REFERENCE_STEPS = 69  # at most, before the longest of those
+RECENT_STEPS = (2, 7, 21)  # each is set against all the steps before it; the newest step may be partial
+STEPS_READ = 90
 MIN_REFERENCE_STEPS = 14
 MIN_FORECASTS = 40
 CYCLE_STEPS = 7  # scores may wander together for this long, and follow a weekly cycle
-SHIFT_Z = 5.5  # ten measures over three spans are looked at every step, with a spread that is itself estimated
-# The least shift worth a warning: ten points of the share under any decile edge, or 0.4 of the mean logit, which
-# is what moves where all scores lie in one decile.
-MIN_SHIFTS = np.array([*[0.1] * (DECILES - 1), 0.4])
+SHIFT_Z = 4.5  # three measures over three spans are looked at every step, with a spread that is itself estimated
+MIN_GAP = 0.1  # the least shift worth a warning, in the share of scores under any decile edge
+MIN_LOGIT_SHIFT = 0.4  # or in their mean logit, which is all that moves where they lie in one decile
 LOGIT_CAP = 7.0  # scores of exactly 0 and 1 must not carry the mean
 
 
 def score_shift(rows: Slices) -> tuple[float | None, Notice | None]:
     """The largest gap between the recent and the earlier distribution function, and a warning if it is no chance."""
-    forecasts = rows.by_step_and(rows.decile, DECILES, rows.emitted).cumsum(axis=1)
-    count, cap = forecasts[:, -1], LOGIT_CAP * rows.emitted
-    measures = np.column_stack((forecasts[:, :-1], rows.by_step(np.clip(rows.emitted_logit, -cap, cap))))
-    so_far, counted = measures.cumsum(axis=0), count.cumsum()
+    forecasts, cap = rows.by_step_and(rows.decile, DECILES, rows.emitted), LOGIT_CAP * rows.emitted
+    count = forecasts.sum(axis=1)
+    sums = np.column_stack((forecasts, rows.by_step(np.clip(rows.emitted_logit, -cap, cap))))
+    so_far, counted = sums.cumsum(axis=0), count.cumsum()
     gap, warning, strongest = None, None, SHIFT_Z
-    for span in RECENT_STEPS.tolist():
+    for span in RECENT_STEPS:
         cut = len(count) - span
         if cut < MIN_REFERENCE_STEPS or min(counted[cut - 1], counted[-1] - counted[cut - 1]) < MIN_FORECASTS:
             continue
         earlier, recent = counted[cut - 1], counted[-1] - counted[cut - 1]
         was, now = so_far[cut - 1] / earlier, (so_far[-1] - so_far[cut - 1]) / recent
-        moved = np.abs(now - was)
+        span_gap = float(np.abs((now - was)[:DECILES].cumsum()).max())
         if not warning and (gap is None or span <= CYCLE_STEPS):
-            gap = float(moved[:-1].max())
-        if (moved < MIN_SHIFTS).all():
+            gap = span_gap
+        matters = [span_gap >= MIN_GAP] * 2 + [abs(now[-1] - was[-1]) >= MIN_LOGIT_SHIFT]
+        if not any(matters):
             continue
-        pooled = so_far[-1, :-1] / counted[-1]
-        sampling = np.append(pooled * (1 - pooled), 0) * (1 / recent + 1 / earlier)
-        variance = np.maximum(_spread(measures[:cut] - count[:cut, None] * was, count[:cut], span, recent), sampling)
-        z = np.where(moved >= MIN_SHIFTS, moved / np.sqrt(variance + 1e-12), 0)
-        if z.max() > strongest:
-            gap, strongest = float(moved[:-1].max()), float(z.max())
-            warning = _notice(int((z[:-1] if z[:-1].max() > SHIFT_Z else z).argmax()), was, now)
+        measures, variance = _measures(so_far[-1, :DECILES] / counted[-1])
+        deviations = (sums[:cut] - count[:cut, None] * was) @ measures
+        variance = np.maximum(variance * (1 / recent + 1 / earlier), _spread(deviations, count[:cut], span, recent))
+        z = float((np.abs((now - was) @ measures) / np.sqrt(variance + 1e-12))[matters].max())
+        if z > strongest:
+            gap, strongest, warning = span_gap, z, _notice(was, now)
     return gap, warning
+
+
+def _measures(shares: Floats) -> tuple[Floats, Floats]:
+    """Weights that turn decile counts and summed logits into level, width and logit; each one's sampling variance.
+
+    The share beyond a single edge would do badly: in the tails it is too skewed to be judged by its spread.
+    """
+    level = np.arange(DECILES) - np.arange(DECILES) @ shares
+    width = np.abs(level) - np.abs(level) @ shares
+    weights = np.zeros((DECILES + 1, 3))
+    weights[:DECILES, 0], weights[:DECILES, 1], weights[DECILES, 2] = level, width, 1
+    return weights, shares @ weights[:DECILES] ** 2
 
 
 def _spread(deviations: Floats, count: Floats, span: int, recent: float) -> Floats:
@@ -59,12 +70,14 @@ def _spread(deviations: Floats, count: Floats, span: int, recent: float) -> Floa
     return variance
 
 
-def _notice(measure: int, was: Floats, now: Floats) -> Notice:
-    if measure == DECILES - 1:
+def _notice(was: Floats, now: Floats) -> Notice:
+    above_was, above_now = 1 - was[: DECILES - 1].cumsum(), 1 - now[: DECILES - 1].cumsum()
+    edge = int(np.abs(above_now - above_was).argmax())
+    if abs(above_now[edge] - above_was[edge]) >= MIN_GAP:
+        finding = f"{above_now[edge]:z.0%} are {(edge + 1) / DECILES} or more, against {above_was[edge]:z.0%}"
+    else:
         typical_was, typical_now = sigmoid(np.array([was[-1], now[-1]]))
         finding = f"the typical score is {typical_now:.3g}, against {typical_was:.3g}"
-    else:
-        finding = f"{1 - now[measure]:.0%} are {(measure + 1) / DECILES} or more, against {1 - was[measure]:.0%}"
     return Notice(
         "score_shift",
         f"Recent raw scores have shifted: {finding} before. Only outcomes can show whether calibration has too; "
