@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.optimize import isotonic_regression
 
-from bench.recalibration.worlds import DELAY_DAYS, study
+from bench.recalibration.worlds import study
 from monitor.stats.bins import logit, sigmoid
 
 FIT_PAIRS = 300
@@ -13,14 +13,14 @@ CLIP = 0.001  # of p, so that 0 and 1 have a logit
 SMALL_SHARE = 1 / 200  # of all pairs so far: the step size hardly changes within a batch that small
 
 
-def weekly_isotonic(world, delay=DELAY_DAYS):
+def weekly_isotonic(world):
     """Refitted every seven days on the last 300 resolved pairs."""
     rng = np.random.default_rng(0)
     served = np.tile(world.p, (len(world.n), 1))
     counts = np.stack([world.positives, world.n - world.positives], axis=1).reshape(len(served), -1)
     before = np.r_[0, world.n.sum(axis=1).cumsum()]
-    for day in range(delay + 7, len(served), 7):
-        stop = day - delay
+    for day in range(world.delay + 7, len(served), 7):
+        stop = day - world.delay
         if before[stop] < 30 or before[stop] == before[stop - 7]:
             served[day : day + 7] = served[day - 1]
             continue
@@ -34,13 +34,13 @@ def weekly_isotonic(world, delay=DELAY_DAYS):
     return served
 
 
-def online_platt(world, delay=DELAY_DAYS):
+def online_platt(world):
     """It learns from each outcome as it comes, so a day is served by the line as it stood at noon."""
     rng = np.random.default_rng(0)
     served = np.tile(world.p, (len(world.n), 1))
     x = np.array([np.ones_like(world.p), logit(world.p.clip(CLIP, 1 - CLIP))])
     line, curvature, seen = np.array([0.0, 1.0]), RHO * np.eye(2), 0
-    for day in range(len(served) - delay):
+    for day in range(len(served) - world.delay):
         left = np.r_[world.positives[day], world.n[day] - world.positives[day]]
         for half, size in enumerate((left.sum() // 2, left.sum() - left.sum() // 2)):
             while size:
@@ -51,19 +51,19 @@ def online_platt(world, delay=DELAY_DAYS):
                 curvature += (x * (ones * (1 - q) ** 2 + zeros * q**2)) @ x.T
                 line = line + np.linalg.solve(curvature, x @ (ones * (1 - q) - zeros * q)) / GAMMA
             if not half:
-                served[day + delay] = sigmoid(line @ x)
+                served[day + world.delay] = sigmoid(line @ x)
     return served
 
 
-def design_study(world, delay=DELAY_DAYS):
+def design_study(world):
     """The study's own method, which calmon's was to match. It is slow, so it runs on request."""
     module = study("recalibrator")
     method, served = module.Recalibrator(), np.tile(world.p, (len(world.n), 1))
     ones = np.array([module.bucket_sums(p[None], np.ones(1)) for p in world.p])
-    for day in range(len(served) - delay - 1):
+    for day in range(len(served) - world.delay - 1):
         if world.n[day].any():
             sums = np.tensordot(world.n[day], ones, 1)
             sums[1] = world.positives[day] @ ones[:, 1]
             method.close_bucket(sums)
-        served[day + delay + 1] = method.predict(world.p)
+        served[day + world.delay + 1] = method.predict(world.p)
     return served

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from bench.recalibration.worlds import DELAY_DAYS
 from monitor.calibrators.registry import Registry
 from monitor.settings import DAY_MS, load_settings
 from monitor.stages.steward import Steward
@@ -40,14 +39,14 @@ def serve(world, pool=None):
 
 
 def _on_time(world):
-    """A day's last outcome comes DELAY_DAYS after its end. The steward reads no step that has not settled."""
+    """A day's last outcome comes a fixed time after its end. The steward reads no step that has not settled."""
     history = simulated.from_counts(world.p, world.n, world.positives)
     if world.sharing > 1:
         outcomes = np.array([[1.0], [0.0]]) - world.p[0]
         pairs = world.sharing * np.ones_like(outcomes)
         history.episodes.add(np.arange(2), np.hstack([pairs, pairs * outcomes, pairs * outcomes**2]).T)
-    for day in range(DELAY_DAYS + 1, len(world.n)):
-        yield day, history, Ripeness(day - DELAY_DAYS - 1, day - DELAY_DAYS - 1), None
+    for day in range(world.delay + 1, len(world.n)):
+        yield day, history, Ripeness(day - world.delay - 1, day - world.delay - 1), None
 
 
 def _replayed(world, pool):

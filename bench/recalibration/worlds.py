@@ -21,8 +21,9 @@ class World:
     n: np.ndarray  # (days, values)
     positives: np.ndarray
     truth: np.ndarray  # P(outcome | p) on each day, averaged over passing shocks
-    # Given the day and the outcome of each of some forecasts, when it is resolved. Unset: after DELAY_DAYS.
+    # Given the day and the outcome of each of some forecasts, when it is resolved. Unset: after `delay` days.
     resolve: object = None
+    delay: int = DELAY_DAYS
     resolved_share: float = 1.0
     sharing: int = 1  # forecasts for each outcome
 

@@ -16,7 +16,7 @@ from monitor.calibrators.table import KNOTS, Curve
 from monitor.stats.bins import sigmoid
 from monitor.stats.isotonic import isotonic
 
-CHANGE_CHANCE = 1 / 300  # at each step, beforehand
+CHANGE_CHANCE = 1 / 400  # at each step, beforehand
 PERIODS = 8  # starting points kept
 _LONGEST_GAP = 30  # steps of silence beyond which a change gets no likelier
 _MOST_PAIRS = 20_000  # of a step: more would measure that step's quirks, not the pool

@@ -9,6 +9,7 @@ from monitor.calibrators.table import Table
 LEAST_COVERAGE = 0.5  # below it, the forecasts that get outcomes may be unlike the rest
 IMPROBABLE_RUN = 10.0  # outcomes of a class that were due and did not come: by chance, one run in 20,000
 HARM_LIMIT = 4.0  # nats of log loss against raw forecasts, beyond which a stream is served raw
+_FORGIVEN = 0.03  # nats a step, so that a stream comes back once the table makes no difference to it
 _COVERAGE_KEPT, _RATE_KEPT, _GAIN_KEPT = 0.8, 0.98, 0.8  # at each step
 
 
@@ -54,11 +55,11 @@ class Member(Struct, array_like=True):
     def score(self, pairs: Pairs, candidate: Table, shock_variance: float) -> None:
         raw_loss, loss = pairs.losses(np.array([pairs.p, candidate.apply(pairs.p)]), shock_variance).tolist()
         self.gain = _GAIN_KEPT * self.gain + raw_loss - loss
-        self.harm = min(max(0.0, self.harm + loss - raw_loss), 2 * HARM_LIMIT)
+        self.harm = min(max(0.0, self.harm + loss - raw_loss - _FORGIVEN * self.exempt), 2 * HARM_LIMIT)
 
 
 def update_exemptions(members: list[Member]) -> None:
-    """A table that helps nobody is merely out of date, and is mended by learning. One that helps some exempts others."""
+    """A table that helps nobody is only out of date, which learning mends. One that helps some exempts others."""
     helps_some = any(member.gain > 0 and member.harm < HARM_LIMIT and not member.exempt for member in members)
     for member in members:
         member.exempt = member.harm > 0 if member.exempt else helps_some and member.harm > HARM_LIMIT

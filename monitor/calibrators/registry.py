@@ -17,7 +17,7 @@ from monitor.errors import StoredDataError
 
 Record = tuple[bytes, bytes]
 GATE = "gate"  # who promotes automatically
-EVENTS_REMEMBERED = 50
+EVENTS_REMEMBERED = 25
 _TOKEN_LENGTH = 16
 _UNCALIBRATED = (0, IDENTITY)
 

@@ -13,6 +13,7 @@ from monitor.arrays import Floats
 _LAGS = np.array([1, 3, 8])
 _OUTLIER = 9.0  # a squared difference beyond this many variances counts as a change, not a shock
 _LAG_WEIGHT = 0.4  # differences at several lags share their steps, so together they are about one observation
+_CAUTION = 0.75  # the power of the mean over hypotheses: 0 would be geometric, 1 plain
 _KEEP = 0.995  # of the evidence, at each step: shocks are judged on the last 200 or so
 
 # The hypotheses: no shocks, then each size (standard deviation, in logits) with each correlation between steps.
@@ -20,7 +21,7 @@ _size, _correlation = np.meshgrid([0.03, 0.06, 0.12, 0.2, 0.3, 0.5, 0.9], [0, 0.
 _VARIANCE, _CORRELATION = np.r_[0, _size.ravel() ** 2], np.r_[0, _correlation.ravel()]
 _DIFFERENCE_VARIANCE = 2 * _VARIANCE * (1 - _CORRELATION ** _LAGS[:, None])
 _LONG_RUN_VARIANCE = _VARIANCE * (1 + _CORRELATION) / (1 - _CORRELATION)
-_prior = np.exp(-_size / 0.3 - _correlation).ravel()
+_prior = np.exp(-_size / 0.3).ravel()
 _NO_SHOCKS = np.array([[0.5], [0.9]])  # beforehand, for the level and for the tilt
 _LOG_PRIOR = np.log(np.c_[_NO_SHOCKS, (1 - _NO_SHOCKS) * _prior / _prior.sum()])
 
@@ -40,7 +41,7 @@ class Shocks(Struct, array_like=True):
 
         belief = self.log_likelihood + _LOG_PRIOR
         belief = np.exp(belief - belief.max(axis=1, keepdims=True))
-        # A geometric mean, so that a small belief in huge shocks does not stop all learning.
-        inflation = (belief * np.log1p(_LONG_RUN_VARIANCE / noise[:, None])).sum(axis=1) / belief.sum(axis=1)
-        added: Floats = noise * np.expm1(inflation)
+        # A small belief in huge shocks slows learning, but does not stop it.
+        inflation = (belief * (1 + _LONG_RUN_VARIANCE / noise[:, None]) ** _CAUTION).sum(axis=1) / belief.sum(axis=1)
+        added: Floats = noise * (inflation ** (1 / _CAUTION) - 1).clip(0)
         return added

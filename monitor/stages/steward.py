@@ -18,8 +18,9 @@ from monitor.calibrators.table import Curve
 from monitor.report.calibration import CalibratorReport
 from monitor.report.notices import Notice
 from monitor.settings import Settings
-from monitor.stages.steward_report import report_calibrator
+from monitor.stages.steward_report import Standing, report_calibrator
 from monitor.stats.history import History, effective_share
+from monitor.stats.pool_residuals import PoolResiduals
 from monitor.stats.ripeness import WINDOW_STEPS, Ripeness
 
 Members = Mapping[str, tuple[History, Ripeness]]
@@ -28,6 +29,7 @@ REPLAY_STEPS = 400  # of a backlog, only so many of the newest steps with foreca
 PATIENCE_STEPS = 10  # how far a pool's slowest stream may hold back the others
 # Late pairs are worth a replay once they are this many, and this share of the window's pairs.
 LATE_PAIRS, LATE_SHARE = 20, 0.25
+LEAST_NEWS = USEFUL_MOVE / 4  # below the last part of a blend, which is the smallest promotion
 
 
 class StewardState(Struct):
@@ -49,6 +51,8 @@ class Steward:
         self._settings = settings.calibration
         self._step_ms = int(settings.time.step)
         self._automatic = self._settings.approval == "automatic"
+        self._peers: PoolResiduals | None = None
+        self._peers_key = (0, 0)
         method = self._settings.method
         self._state = saved if saved and saved.method == method else StewardState(method, new_refit(method, Curve()))
 
@@ -87,19 +91,23 @@ class Steward:
 
     def report(self, stream: str, members: Members, registry: Registry) -> tuple[CalibratorReport, list[Notice]]:
         state = self._state
-        member = state.members.get(stream, Member())
-        return report_calibrator(
-            self.pool, stream, *members[stream], registry, self._settings, state.refit, member, state.creep
-        )
+        if len(members) > 1 and (self._peers is None or self._peers_key != (self.revision, len(members))):
+            self._peers, self._peers_key = PoolResiduals(members), (self.revision, len(members))
+        differs = len(members) > 1 and self._peers is not None and self._peers.differs(stream, members[stream][0])
+        standing = Standing(state.members.get(stream, Member()), differs, state.refit, state.creep)
+        return report_calibrator(self.pool, stream, *members[stream], registry, self._settings, standing)
 
     def _missed_much(self, members: Members, changed_from: int) -> bool:
-        for stream, member in self._state.members.items():
-            if member.learned is not None and changed_from <= member.learned and stream in members:
-                steps, sums = members[stream][0].by_step(None, member.learned + 1)
-                late = sums["n"].sum() - member.pairs
-                if late >= max(LATE_PAIRS, LATE_SHARE * sums["n"][-WINDOW_STEPS:].sum()) and len(steps):
-                    return True
-        return False
+        state = self._state
+        if state.learned is None or changed_from > state.learned:
+            return False
+        late = recent = 0.0
+        for stream, (history, _) in members.items():
+            member = state.members.get(stream)
+            if member and member.learned is not None:
+                n = history.by_step(None, member.learned + 1)[1]["n"]
+                late, recent = late + n.sum() - member.pairs, recent + n[-WINDOW_STEPS:].sum()
+        return late >= max(LATE_PAIRS, LATE_SHARE * recent)
 
     def _follow_operator(self, log: PoolLog) -> None:
         state = self._state
@@ -120,8 +128,10 @@ class Steward:
             steps, sums = history.by_step(start, stop)
             member.learned, member.pairs = stop - 1, member.pairs + float(sums["n"].sum())
             worths = effective_share(sums["n"], sums["squared_weight"]) / history.episodes.design_effect()
-            totals = np.array([sums["n"], sums["positives"], sums["emitted"], worths]).T[-REPLAY_STEPS:]
-            for step, (n, ones, emitted, worth) in zip(steps[-REPLAY_STEPS:].tolist(), totals.tolist(), strict=True):
+            too_old = 0 if state.learned is None else int(steps.searchsorted(state.learned, "right")) - WINDOW_STEPS
+            first = max(0, too_old, len(steps) - REPLAY_STEPS)
+            totals = np.array([sums["n"], sums["positives"], sums["emitted"], worths]).T[first:]
+            for step, (n, ones, emitted, worth) in zip(steps[first:].tolist(), totals.tolist(), strict=True):
                 if member.admit(n, ones, emitted, worth):
                     _, bins, cells = history.cells.rows(step, step + 1)
                     pool_step = step if state.learned is None else max(step, state.learned + 1)
@@ -143,21 +153,16 @@ class Steward:
     def _publish(self, step: int, now_ms: int) -> list[Record]:
         state, choice = self._state, self._state.refit.choice
         exempt = tuple(sorted(stream for stream, member in state.members.items() if member.exempt))
+        if choice and state.refit.gate.distance(state.published.table(), choice.curve.table())[1] < LEAST_NEWS:
+            choice = state.refit.choice = None  # a replay has come back to what is published already
         if not choice and (exempt == state.exempt or state.published == Curve()):
             return []
-        if not self._automatic and not self._is_worth_proposing(step, choice):
-            return []
+        if not self._automatic and state.published_step is not None and 0 <= step - state.published_step < WEEK_STEPS:
+            return []  # proposals are for people to read
         curve, evidence = (choice.curve, self._evidence(choice)) if choice else (state.published, None)
         state.published, state.published_step, state.exempt, state.refit.choice = curve, step, exempt, None
         event = Event("fit", now_ms, GATE, self._automatic, 0, state.method, curve, exempt, evidence)
         return [event.record(self.pool)]
-
-    def _is_worth_proposing(self, step: int, choice: Choice | None) -> bool:
-        """Proposals are for people to read: one a week at most, and none that repeats the last."""
-        state = self._state
-        if state.published_step is not None and 0 <= step - state.published_step < WEEK_STEPS:
-            return False
-        return not choice or state.refit.gate.distance(state.published.table(), choice.curve.table())[1] > USEFUL_MOVE
 
     def _evidence(self, choice: Choice) -> Evidence:
         replaced = self._state.published if self._automatic else self._state.refit.incumbent

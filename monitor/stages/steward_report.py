@@ -1,5 +1,7 @@
 """What the report says of a stream's calibrator: what is served, why nothing better is, and what it cannot mend."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from monitor.calibrators.audit_log import promotions
@@ -24,6 +26,15 @@ _SHOWN_RAW = np.r_[0, 0.01, 0.025, np.arange(1, 20) / 20, 0.975, 0.99, 1]
 _COLLAPSED_SLOPE, _USEFUL_SLOPE, _SLOPE_ERRORS = 0.4, 0.1, 2.5
 
 
+class Standing(NamedTuple):
+    """What the steward knows of a stream and its pool."""
+
+    member: Member
+    differs: bool
+    refit: Refit
+    creep: Creep | None
+
+
 def report_calibrator(
     pool: str,
     stream: str,
@@ -31,9 +42,7 @@ def report_calibrator(
     ripeness: Ripeness,
     registry: Registry,
     settings: CalibrationSettings,
-    refit: Refit,
-    member: Member,
-    creep: Creep | None,
+    standing: Standing,
 ) -> tuple[CalibratorReport, list[Notice]]:
     log, (version, table) = registry.log(pool), registry.served(pool, stream)
     start, stop = (0, 0) if ripeness.newest is None else window_of(ripeness)
@@ -42,10 +51,10 @@ def report_calibrator(
     window = Pairs.of_sums(bins, sums[:, bins], 1 / repetition(history, start, stop))
     found = (
         _one_class(history),
-        _low_coverage(member),
+        _low_coverage(standing.member),
         _resolution_lost(window),
-        _differs(pool, stream, log, member),
-        _creeping(creep, window) if version else None,
+        _differs(pool, stream in log.exempt) if standing.differs else None,
+        _creeping(standing.creep, window) if version else None,
     )
     notices = [notice for notice in found if notice]
     report = CalibratorReport(
@@ -53,7 +62,7 @@ def report_calibrator(
         version=version,
         method=log.serving.method if version else settings.method,
         pinned=log.pinned,
-        status=_status(pool, log, settings, refit, {notice.code for notice in notices}),
+        status=_status(pool, stream, log, settings, standing.refit, {notice.code for notice in notices}),
         compensating=bool(version) and _compensates(table, window),
         raw=_SHOWN_RAW.tolist(),
         calibrated=[float(f"{value:.10g}") for value in table.apply(_SHOWN_RAW)],
@@ -62,7 +71,7 @@ def report_calibrator(
     return report, notices
 
 
-def _status(pool: str, log: PoolLog, settings: CalibrationSettings, refit: Refit, codes: set[str]) -> str:
+def _status(pool: str, stream: str, log: PoolLog, settings: CalibrationSettings, refit: Refit, codes: set[str]) -> str:
     if "resolution_lost" in codes:
         return "Recalibration cannot help: resolution has collapsed, and the fault is upstream."
     if log.pinned:
@@ -73,7 +82,7 @@ def _status(pool: str, log: PoolLog, settings: CalibrationSettings, refit: Refit
         return "Not learning: the outcomes are all of one class."
     if "low_coverage" in codes:
         return "Not learning: too few forecasts get an outcome."
-    if "differs_from_pool" in codes:
+    if stream in log.exempt:
         return "Served raw: its pool's calibrator would make it worse."
     if settings.approval == "manual" and log.awaiting_approval:
         return f"Version {log.newest} awaits approval: `calmon calibrator promote {pool} {log.newest}`."
@@ -128,10 +137,8 @@ def _resolution_lost(window: Pairs) -> Notice | None:
     return Notice("resolution_lost", message)
 
 
-def _differs(pool: str, stream: str, log: PoolLog, member: Member) -> Notice | None:
-    if not member.exempt and stream not in log.exempt:
-        return None
-    now = "is served raw" if stream in log.exempt or not log.version else "is left out of the fit"
+def _differs(pool: str, is_exempt: bool) -> Notice:
+    now = "is served raw" if is_exempt else "one calibrator cannot suit both"
     message = f"This stream is calibrated unlike the rest of pool {pool}, and {now}. Give it a pool of its own."
     return Notice("differs_from_pool", message)
 

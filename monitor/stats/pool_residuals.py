@@ -1,0 +1,41 @@
+"""Whether a stream is calibrated unlike the other streams of its pool."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from monitor.stats.bins import BINS, DECILE_OF_BIN, DECILES
+from monitor.stats.history import History
+from monitor.stats.residuals import FEWEST_PAIRS, LEVEL, TILT, residuals
+from monitor.stats.ripeness import Ripeness
+
+COMPARED_STEPS = 90
+_Z = 4.0  # a pool may have hundreds of streams, each tested at every report
+
+
+class PoolResiduals:
+    """Each stream's pairs and residuals by decile, summed once for all the streams that are then compared."""
+
+    def __init__(self, members: Mapping[str, tuple[History, Ripeness]]) -> None:
+        self._stops = {stream: ripe.settled + 1 for stream, (_, ripe) in members.items() if ripe.settled is not None}
+        self._sums = {}
+        for stream, stop in self._stops.items():
+            n, positives, p = members[stream][0].cells.total(BINS, stop - COMPARED_STEPS, stop)[:3]
+            self._sums[stream] = np.array([np.bincount(DECILE_OF_BIN, sums, DECILES) for sums in (n, positives - p)])
+        self._total = sum(self._sums.values(), np.zeros((2, DECILES)))
+
+    def differs(self, stream: str, history: History) -> bool:
+        if stream not in self._sums:
+            return False
+        own, stop = self._sums[stream], self._stops[stream]
+        n, residual = self._total - own
+        is_shared = n >= 1
+        if n[own[0] > 0].sum() < FEWEST_PAIRS:
+            return False
+        offsets = np.divide(residual, n, out=np.full(DECILES, np.nan), where=is_shared)
+        found = residuals(history, stop - COMPARED_STEPS, stop, offsets)
+        if not found:
+            return False
+        others_noise = (own[0, is_shared] ** 2 / n[is_shared]).sum() / own[0, is_shared].sum()  # as a share of its own
+        beyond = found.are_beyond(_Z * np.sqrt(1 + others_noise))
+        return beyond[LEVEL] or beyond[TILT]
