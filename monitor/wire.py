@@ -45,10 +45,14 @@ def pack(value: object) -> bytes:
     return bytes([FORMAT]) + _encoder.encode(value)
 
 
-def unpack(data: bytes, kind: type[T]) -> T:
-    """Decode what `pack` wrote. Arrays come back read-only."""
+def check_format(data: bytes) -> None:
     if data and data[0] > FORMAT:
         raise StoredDataError(f"a record has format {data[0]} and this release reads up to {FORMAT}: upgrade calmon")
+
+
+def unpack(data: bytes, kind: type[T]) -> T:
+    """Decode what `pack` wrote. Arrays come back read-only."""
+    check_format(data)
     try:
         value: T = _decoder(kind).decode(memoryview(data)[1:])
     except (msgspec.MsgspecError, ValueError, TypeError, SyntaxError, RecursionError) as error:

@@ -7,7 +7,24 @@ import click
 
 from monitor.errors import CalmonError
 
-COMMANDS = ("run", "demo", "audit", "send", "export", "status", "accept", "calibrator", "retest", "doctor", "rebuild")
+COMMANDS = (
+    "run",
+    "demo",
+    "audit",
+    "send",
+    "export",
+    "status",
+    "accept",
+    "calibrator",
+    "retest",
+    "doctor",
+    "rebuild",
+    "feed",
+)
+
+os.environ.setdefault(
+    "OPENBLAS_NUM_THREADS", "1"
+)  # before numpy loads: our matrices are tiny, and more threads only spin
 
 
 class Commands(click.Group):
@@ -23,10 +40,14 @@ class Commands(click.Group):
         except CalmonError as error:
             click.echo(f"calmon: {error}", err=True)
             ctx.exit(error.exit_status)
+        except Exception as error:
+            if type(error).__name__ != "KafkaException":  # by name, so that commands without Kafka need not load it
+                raise
+            click.echo(f"calmon: Kafka: {error.args[0].str()}", err=True)
+            ctx.exit(1)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
 @click.version_option(package_name="calmon")
 def main() -> None:
     """Keep probability forecasts honest."""
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # our matrices are tiny: more threads only spin

@@ -34,6 +34,8 @@ class Decoded:
     columns: dict[str, Column]
     reasons: Array  # not 0 where the message is no JSON object
     has_output_fields: list[int]
+    objects: list[Any]  # the JSON of each message
+    longest: int
 
 
 class MessageDecoder:
@@ -54,7 +56,8 @@ class MessageDecoder:
     def decode(self, messages: Messages) -> Decoded:
         size = len(messages.values)
         reasons = np.zeros(size, np.uint8)
-        records = self._records(messages.values, reasons)
+        longest = max(map(len, filter(None, messages.values)), default=0)
+        records = self._records(messages.values, reasons, longest <= self._largest)
         flat: list[Any] = []
         for fields in map(astuple, records):
             flat += fields
@@ -66,17 +69,16 @@ class MessageDecoder:
                 columns[role] = column
         present = [found[name] for name in OUTPUT_FIELDS if found[name].count(msgspec.UNSET) < size]
         clashes = [row for column in present for row, value in enumerate(column) if value is not msgspec.UNSET]
-        return Decoded(columns, reasons, clashes)
+        return Decoded(columns, reasons, clashes, messages.values, longest)
 
-    def _records(self, values: list[Any], reasons: Array) -> list[Any]:
+    def _records(self, values: list[Any], reasons: Array, fits: bool) -> list[Any]:
         records: list[Any] = []
-        fits = None not in values and max(map(len, values), default=0) <= self._largest
         while len(records) < len(values):
             if fits:
                 try:  # at C speed up to the first bad message; what was decoded before it stays in the list
                     records.extend(map(self._decode, values[len(records) :] if records else values))
                     break
-                except (ValueError, RecursionError, msgspec.DecodeError):
+                except (TypeError, ValueError, RecursionError, msgspec.DecodeError):
                     fits = False
             record, reason = self._record(values[len(records)])
             reasons[len(records)] = REASON[reason]

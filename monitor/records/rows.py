@@ -61,7 +61,7 @@ class Rows:
 
 
 class RowBuilder:
-    """`columns` maps roles to columns; an absent role is left out. `stamps` are the times to use where none is stated."""
+    """`columns` maps roles to columns; an absent role is left out. `stamps` stand in for unstated times."""
 
     def __init__(self, settings: Settings) -> None:
         self._probability = values.ProbabilityParser(settings.probability)

@@ -42,7 +42,7 @@ class Calibrate:
             rows["served"] = served if backfill is None else np.where(backfill, rows["p"], served)
         return served, versions
 
-    def parcels(self, batch: Rows, side: Side, arrived_ms: int) -> list[Parcel]:
+    def parcels(self, batch: Rows, side: Side, arrived_ms: int | Ints) -> list[Parcel]:
         """The accepted rows, one parcel for each shard. The first carries the counts."""
         counts = Counter({str(side): len(batch.rows)})
         kept = batch.reasons == 0
@@ -52,7 +52,7 @@ class Calibrate:
             unresolved = kept & (batch.rows["y"] == UNRESOLVED)
             counts["unresolved"] = int(unresolved.sum())
             kept &= ~unresolved
-        batch.rows["touched"] = max(arrived_ms // 1000, 0)
+        batch.rows["touched"] = np.maximum(arrived_ms // 1000, 0)
         whole = Parcel(labels=list(batch.labels))
         parcels = [
             Parcel(outcomes=rows) if side == "outcomes" else whole.with_own_labels(rows)

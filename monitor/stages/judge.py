@@ -87,7 +87,7 @@ class Judge:
         ]
 
     def streams_of(self, pool: str) -> list[Stream]:
-        return self._members[pool]
+        return self._members.get(pool, [])
 
     def members(self, pool: str) -> Members:
         return {stream.name: (stream.history, stream.watch.ripeness) for stream in self._members[pool]}

@@ -41,7 +41,7 @@ class Stream:
         if label[2:] in self._variant_numbers:
             return label
         label = Label(*label[:2], *self._vocabulary.admit(label[2:]))
-        self.needs_room = self._vocabulary.is_filling_up and self._made_room_at_step != self._newest_step
+        self.needs_room = self._vocabulary.is_filling_up and self._made_room_at_step != self.newest_step
         return label
 
     def note(self, sighting: Sighting, now_ms: int) -> int:
@@ -56,18 +56,19 @@ class Stream:
         if (resolved := sighting.newest_outcome_ms) is not None:
             history.newest_outcome_ms = max(resolved, history.newest_outcome_ms or resolved)
         self.reused_ids += sighting.reused_ids
-        self.arrived_ms = max(self.arrived_ms, now_ms)
+        if newest is not None or resolved is not None:
+            self.arrived_ms = max(self.arrived_ms, now_ms)
         return number
 
     def note_changed(self, steps: list[int]) -> None:
         self.unpublished_steps.update(steps)
         self.changed_from = min(steps) if self.changed_from is None else min(self.changed_from, *steps)
-        self.history.slots.forget_before((self._newest_step - SLOT_STEPS_KEPT) * SLOTS_PER_STEP)
+        self.history.slots.forget_before((self.newest_step - SLOT_STEPS_KEPT) * SLOTS_PER_STEP)
 
     def make_room(self) -> None:
         """Fold the variants that have long been out of use into one, so that new ones can be told apart."""
         history = self.history
-        recent = set(slice_parts(history.slices.rows(self._newest_step - _VARIANT_STEPS_KEPT)[1])[0].tolist())
+        recent = set(slice_parts(history.slices.rows(self.newest_step - _VARIANT_STEPS_KEPT)[1])[0].tolist())
         old = list(zip(history.variants, history.first_seen_ms, strict=True))
         history.variants, history.first_seen_ms = [], []
         self._vocabulary, self._variant_numbers = Vocabulary(self._limit), {}
@@ -81,7 +82,7 @@ class Stream:
         variants, execution, decile = slice_parts(cells)
         history.slices = history.tables["slices"] = SumTable(history.slices.fields)
         history.slices.add(steps, slice_cell(numbers[variants], execution, decile), values)
-        self.needs_room, self._made_room_at_step = False, self._newest_step
+        self.needs_room, self._made_room_at_step = False, self.newest_step
 
     def as_tally(self) -> Tally:
         """The whole history, as the one tally that rebuilds it."""
@@ -100,7 +101,7 @@ class Stream:
         return Tally(sightings=sightings, blocks=blocks)
 
     @property
-    def _newest_step(self) -> int:
+    def newest_step(self) -> int:
         return (self.history.newest_forecast_ms or 0) // self.history.step_ms
 
     def _number_of(self, variant: Variant, seen_ms: int) -> int:

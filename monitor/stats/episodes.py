@@ -18,6 +18,13 @@ class EpisodeSample:
         self.hashes: Ints = np.zeros(0, np.int64)
         self.sums: Floats = np.zeros((len(FIELDS), 0))
 
+    @classmethod
+    def with_design_effect(cls, design_effect: float) -> "EpisodeSample":
+        """For a reader that has the figure and not the sample: one episode of that many like pairs."""
+        sample = cls()
+        sample.add(np.zeros(1, np.int64), np.full((len(FIELDS), 1), design_effect))
+        return sample
+
     @property
     def largest_kept(self) -> int:
         return int(self.hashes[-1]) if len(self.hashes) == self.size else HASH_LIMIT

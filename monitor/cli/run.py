@@ -1,0 +1,44 @@
+"""`calmon run`"""
+
+import logging
+import signal
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+import click
+
+from monitor.cli.options import KAFKA, TOPICS, with_settings
+from monitor.kafka.worker import Worker
+from monitor.logs import configure_logging
+from monitor.records.fields import SIDES
+from monitor.records.messages import MessageDecoder
+from monitor.records.rows import RowBuilder
+from monitor.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def serving(settings: Settings) -> Iterator[tuple[Worker, str]]:
+    """A worker that has not started yet, and the address of its page. SIGTERM and Ctrl-C ask it to stop."""
+    RowBuilder(settings), [MessageDecoder(settings, side) for side in SIDES]  # refuse wrong settings before all else
+    with closing(Worker(settings)) as worker:
+        from monitor.web.server import serve  # after the fork: the live process has no use for it
+
+        with closing(serve(worker, settings)) as server:
+            for number in (signal.SIGTERM, signal.SIGINT):
+                signal.signal(number, lambda *_: worker.stopping.set())
+            yield worker, server.url
+
+
+@click.command()
+@with_settings(*KAFKA, *TOPICS, "no_output", "emit_from", "listen")
+def command(settings: Settings) -> None:
+    """Run a worker. Start more with the same name to scale."""
+    configure_logging(settings.log)
+    with serving(settings) as (worker, url):
+        worker.start()
+        log.info("worker %s is running, with its page at %s", settings.name, url)
+        while not worker.stopping.is_set():
+            worker.supervise(0.5)
+    log.info("worker %s has stopped", settings.name)

@@ -1,0 +1,22 @@
+"""`calmon status`"""
+
+import click
+import msgspec
+
+from monitor.cli.options import KAFKA, with_settings
+from monitor.kafka.board import read_report
+from monitor.settings import Settings
+
+
+@click.command()
+@click.option("--json", "as_json", is_flag=True, help="Print the whole report as JSON.")
+@with_settings(*KAFKA)
+def command(settings: Settings, as_json: bool) -> None:
+    """Show the live report."""
+    report = read_report(settings)
+    if as_json:
+        click.echo(msgspec.json.encode(report))
+    else:
+        from monitor.cli.terminal import print_report
+
+        print_report(report)

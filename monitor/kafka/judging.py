@@ -1,0 +1,204 @@
+"""Stage 3 on Kafka: absorb sums as they come, and judge and publish in rounds that share the core fairly."""
+
+import logging
+import time
+from collections.abc import Iterator
+
+import numpy as np
+from msgspec.structs import replace
+
+from monitor import wire
+from monitor.calibrators.registry import Registry
+from monitor.instants import to_datetime
+from monitor.kafka import board
+from monitor.kafka.changelog import Changelog
+from monitor.kafka.loop import Context, Task
+from monitor.kafka.session import Batch, Session
+from monitor.kafka.tail import RegistryFeed
+from monitor.kafka.topics import names
+from monitor.report.document import Report
+from monitor.stages.judge import Decisions, Judge, incident_record
+from monitor.stages.parcels import Tally
+from monitor.stages.report import report_without_streams, stream_report
+from monitor.stages.stream import Stream
+from monitor.stats.history import FIELDS
+
+log = logging.getLogger(__name__)
+
+_SLICE_SECONDS = 0.5  # of work between commits
+_REST_FACTOR = 19  # under steady input, rounds take a twentieth of the time
+_QUIET_SECONDS = 1.0
+_HEARTBEAT_SECONDS = 20
+_SWEEP_SECONDS = 60  # how often every stream is looked at, for what only time changes
+# Part of a backlog or a backfill can look like drift, so verdicts wait for the rest, though not for ever.
+_BACKFILL_QUIET_SECONDS, _BACKFILL_PATIENCE_SECONDS = 2, 30
+_BACKLOG_REPORT_SECONDS, _BACKLOG_PATIENCE_SECONDS = 15, 600
+_ENDED_AFTER_STEPS = 90
+_EMITTED = FIELDS["steps"].index("emitted")
+
+
+class Judging(Task):
+    name, batch_records, linger_seconds = "judge", 200, 0.1
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._names = names(self.settings)
+        self.topics = [self._names.sums]
+        self._source = (self._names.sums, 0)
+        self._feed = RegistryFeed(self.settings, Registry())
+        self.forget()
+
+    def forget(self) -> None:
+        partition = (self._names.judge_changelog, 0)
+        self._log = Changelog(self.context, partition, self._source, lambda: Judge(self.settings, self._feed.registry))
+        self._round: Iterator[None] | None = None
+        self._header: Report | None = None
+        self._shown: dict[str, object] = {}  # what each stream's published report was made from, apart from sums
+        self._touched_pools: set[str] = set()
+        self._behind: set[int] = set()
+        self._has_news, self.is_busy = True, False
+        self._round_seconds = 0.0
+        self._input_at = self._backfill_at = self._published_at = self._swept_at = -np.inf
+        self._round_at = self._decided_at = time.monotonic()
+
+    def close(self) -> None:
+        self._feed.close()
+
+    def take_over(self, session: Session) -> Iterator[None]:
+        if not session.positions:
+            self.forget()
+            self.vitals.state_bytes = 0
+            return
+        yield from self._feed.catch_up()
+        yield from self._log.restore(session.positions[self._source])
+
+    def step(self, session: Session, batch: Batch, now_ms: int) -> None:
+        judge = self._log.state
+        self._session, self._now_ms = session, now_ms
+        for message in batch.runs.get(self._source, ()):
+            self._take(wire.unpack(message.value() or b"", Tally))
+        self._touched_pools |= self._feed.refresh()
+        self._round = self._round or self._next_round()
+        if self._round:
+            self._work(self._round)
+        if self._header and time.monotonic() - self._published_at > _HEARTBEAT_SECONDS:
+            self._publish_header(self._header)
+        self._log.write(session)
+        if session.has_uncommitted_output:
+            session.commit()
+            if not self._round:
+                self._log.tend(session)
+                self.vitals.state_bytes = judge.nbytes
+
+    def _take(self, tally: Tally) -> None:
+        judge = self._log.state
+        self._has_news = True
+        if tally.accept is not None:
+            self._send(judge.accept(tally.accept, self._now_ms))
+            self._touched_pools |= {stream.pool for stream in judge.streams.values() if stream.name == tally.accept}
+            return
+        self._input_at = time.monotonic()
+        if self._is_backfill(tally):
+            self._backfill_at = self._input_at
+        (self._behind.add if tally.behind else self._behind.discard)(tally.shard)
+        judge.absorb(tally, self._now_ms)
+
+    def _is_backfill(self, tally: Tally) -> bool:
+        """Whether it brings forecasts from well before the newest that their stream had."""
+        streams = map(self._log.state.streams.get, (sighting.label.stream for sighting in tally.sightings))
+        newest = np.array([stream.newest_step if stream else -np.inf for stream in streams])
+        blocks = (block for block in tally.blocks if (block.table, block.first_field) == ("steps", _EMITTED))
+        return any((block.periods < newest[block.labels] - 1).any() for block in blocks)
+
+    def _next_round(self) -> Iterator[None] | None:
+        now = time.monotonic()
+        since, quiet = now - self._round_at, now - self._input_at
+        sweep = now - self._swept_at > min(_SWEEP_SECONDS, self.settings.time.step / 2000)
+        if not (self._has_news or self._touched_pools or sweep):
+            return None
+        if quiet < _QUIET_SECONDS and since < max(_QUIET_SECONDS, _REST_FACTOR * self._round_seconds):
+            return None
+        if now - self._backfill_at < _BACKFILL_QUIET_SECONDS and since < _BACKFILL_PATIENCE_SECONDS:
+            return None
+        decides = self._session.positions[self._source].is_caught_up and not self._behind
+        if not decides and since < _BACKLOG_REPORT_SECONDS:
+            return None
+        if decides := decides or now - self._decided_at > _BACKLOG_PATIENCE_SECONDS:
+            self._decided_at, self._has_news = now, False
+            self._swept_at = now if sweep else self._swept_at
+        self._round_seconds = 0.0
+        return self._run_round(decides, sweep and decides)
+
+    def _work(self, round_: Iterator[None]) -> None:
+        began, began_cpu = time.monotonic(), time.thread_time()
+        self.is_busy = any(time.monotonic() - began > _SLICE_SECONDS for _ in round_)
+        self._round_seconds += time.thread_time() - began_cpu
+        if not self.is_busy:
+            self._round, self._round_at = None, time.monotonic()
+
+    def _run_round(self, decides: bool, sweep: bool) -> Iterator[None]:
+        """The counts go out last and date from the start, so whoever sees them sees streams at least as new."""
+        judge = self._log.state
+        if sweep:
+            self._make_room()
+        header = report_without_streams(judge, self._now_ms)
+        touched, self._touched_pools = self._touched_pools, set()
+        changed = set(judge.pools_due()) | touched
+        for pool in judge.pools_due(everything=True):
+            if not (sweep or pool in changed) or not (streams := judge.streams_of(pool)):
+                continue
+            news = {stream.name for stream in streams if stream.changed_from is not None or pool in touched}
+            if decides:
+                decisions = judge.decide(pool, self._now_ms)
+                news |= {name for name, _ in decisions.incidents}
+                self._send(decisions)
+            members = judge.members(pool)
+            for stream in streams:
+                # While a backlog is read, a stream that has a verdict on show keeps it.
+                if not decides and stream.watch.incidents and stream.name not in self._shown:
+                    continue
+                basis = self._basis(stream) if sweep or stream.name in news else self._shown.get(stream.name)
+                if stream.name in news or self._shown.get(stream.name) != basis:
+                    self._shown[stream.name] = basis
+                    report = None if basis == "ended" else stream_report(judge, stream, members, self._now_ms)
+                    record = report and wire.pack(board.StreamRecord(report, stream.history.episodes.design_effect()))
+                    self._session.produce(self._names.reports, record, board.stream_key(stream.name), 0)
+                for step in judge.take_unpublished_steps(stream) if decides else ():
+                    key, value = board.step_key(stream.name, step), board.step_record(stream.history, step)
+                    self._session.produce(self._names.history, value, key, 0)
+                yield
+        if self._header is None or replace(header, generated_at=self._header.generated_at) != self._header:
+            self._publish_header(header)
+
+    def _basis(self, stream: Stream) -> object:
+        if self._has_ended(stream):
+            return "ended"
+        assessment, ripeness = stream.watch.assess(stream.history, self._now_ms), stream.watch.ripeness
+        return assessment.state, ripeness.newest, ripeness.settled, [notice.code for notice in assessment.notices]
+
+    def _has_ended(self, stream: Stream) -> bool:
+        """It leaves the report, but keeps its history in case it comes back."""
+        silence_ms = max(self.settings.join.max_wait, _ENDED_AFTER_STEPS * self.settings.time.step)
+        return self._now_ms - stream.arrived_ms > silence_ms
+
+    def _make_room(self) -> None:
+        """Once new streams are being refused, those that have ended give up their places."""
+        judge = self._log.state
+        if judge.ledger.counts["streams_refused"]:
+            for stream in list(filter(self._has_ended, judge.streams.values())):
+                judge.forget(stream.name)
+                self._session.produce(self._names.reports, None, board.stream_key(stream.name), 0)
+                for step in stream.history.by_step()[0].tolist():
+                    self._session.produce(self._names.history, None, board.step_key(stream.name, step), 0)
+
+    def _publish_header(self, header: Report) -> None:
+        self._header, self._published_at = replace(header, generated_at=to_datetime(self._now_ms)), time.monotonic()
+        self._session.produce(self._names.reports, wire.pack(self._header), board.HEADER_KEY, 0)
+
+    def _send(self, decisions: Decisions) -> None:
+        for key, value in decisions.calibrators:
+            self._session.produce(self._names.calibrators, value, key, 0)
+        for stream, incident in decisions.incidents:
+            self._session.produce(self._names.incidents, incident_record(stream, incident), stream.encode(), 0)
+            event = "opened" if incident.cleared_at is None else "ended"
+            log.info("incident %d of stream %r has %s: %s", incident.number, stream, event, incident.kind)

@@ -1,0 +1,232 @@
+"""One membership of a consumer group, with the producer whose transactions carry its offsets."""
+
+import time
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
+
+from monitor.errors import CalmonError, StoredDataError
+from monitor.kafka import clients
+from monitor.kafka.start import MEND, Partition
+from monitor.report.vitals import Vitals
+from monitor.settings import Settings
+
+_CALL_SECONDS = 5  # a blocking call returns this often, so that the loop is seen to be alive
+_GIVE_UP_SECONDS = 30
+_RECENTLY_SECONDS = 5
+
+
+@dataclass
+class Position:
+    offset: int  # of the next record
+    note: str = ""  # committed with the offset
+    stop: int | None = None  # records from here on are not this loop's
+    at_end: bool = False  # nothing has been read since the partition's end was last reached
+    reached_end_at: float = -_RECENTLY_SECONDS
+    committed: tuple[int, str] | None = None
+
+    @property
+    def is_finished(self) -> bool:
+        return self.stop is not None and self.offset >= self.stop
+
+    @property
+    def is_caught_up(self) -> bool:
+        return self.at_end or self.is_finished or time.monotonic() - self.reached_end_at < _RECENTLY_SECONDS
+
+
+@dataclass
+class Batch:
+    """The records of one poll, in order within each partition."""
+
+    runs: dict[Partition, list[Message]] = field(default_factory=dict)
+
+    def of(self, topic: str) -> dict[int, list[Message]]:
+        return {number: run for (name, number), run in self.runs.items() if name == topic}
+
+
+class Session:
+    """A Kafka error ends the session. The next one starts from the committed offsets, so nothing is ever sought back."""
+
+    def __init__(
+        self, settings: Settings, group: str, vitals: Vitals, is_stopping: Callable[[], bool], largest_record: int
+    ) -> None:
+        self.positions: dict[Partition, Position] = {}
+        self.assigned: list[Partition] | None = None  # set by a rebalance, until the loop has taken them over
+        self.was_disturbed = False
+        self.committed_at = 0.0
+        self._settings, self._vitals, self._is_stopping = settings, vitals, is_stopping
+        self._in_transaction = False
+        self._consumer: Consumer = clients.consumer(
+            settings,
+            {
+                "group.id": group,
+                "auto.offset.reset": "error",
+                "session.timeout.ms": 10_000,
+                "heartbeat.interval.ms": 1000,
+                "partition.assignment.strategy": "range",  # eager: the generation cannot change under a transaction
+                "queued.max.messages.kbytes": 32_768,
+                "topic.metadata.refresh.interval.ms": 30_000,
+            },
+        )
+        self._producer: Producer = clients.producer(
+            settings,
+            {
+                "transactional.id": f"{group}.{uuid.uuid4().hex[:12]}",
+                "transaction.timeout.ms": 10_000,
+                "message.max.bytes": largest_record + 1024,
+                "batch.size": min(largest_record, 900_000),
+                "batch.num.messages": 100_000,
+                "queue.buffering.max.messages": 0,
+                "linger.ms": 50,  # a commit flushes at once
+                "retry.backoff.ms": 5,
+            },
+        )
+
+    def open(self, topics: Sequence[str]) -> None:
+        self._consumer.subscribe(list(topics), self._on_assign, self._on_revoke, self._on_revoke)
+        self._producer.poll(0)  # fetches an OAuth token
+        self._patiently(self._producer.init_transactions)
+
+    def close(self) -> None:
+        if self._in_transaction:
+            with suppress(KafkaException):  # the broker aborts it anyway when it times out
+                self._producer.abort_transaction(_CALL_SECONDS)
+        self._producer.purge()
+        with suppress(KafkaException):
+            self._consumer.close()
+
+    def committed(self, partitions: list[Partition]) -> list[TopicPartition]:
+        """Returns only when no earlier owner's transaction can still move these offsets."""
+        asked = [TopicPartition(*partition) for partition in partitions]
+        found: list[TopicPartition] = self._patiently(lambda seconds: self._consumer.committed(asked, seconds))
+        for partition in found:
+            if partition.error:
+                raise KafkaException(partition.error)
+        return found
+
+    def partition_count(self, topic: str) -> int:
+        found = self._patiently(lambda seconds: self._consumer.list_topics(topic, seconds)).topics[topic]
+        if found.error:
+            raise KafkaException(found.error)
+        return len(found.partitions)
+
+    def begin_reading(self) -> None:
+        unfinished = {partition: at for partition, at in self.positions.items() if not at.is_finished}
+        self._consumer.assign([TopicPartition(*partition, at.offset) for partition, at in unfinished.items()])
+
+    def poll(self, most: int, wait_seconds: float, linger_seconds: float) -> Batch:
+        """Wait for a first record, then linger for more. Empty after a rebalance, whatever was read during it."""
+        assert not self._in_transaction
+        messages = self._consumer.consume(1, wait_seconds)
+        if messages and not self.was_disturbed:
+            messages += self._consumer.consume(most, 0 if messages[0].error() else linger_seconds)
+        batch = Batch()
+        if not self.was_disturbed:
+            for partition, run in _runs(messages):
+                self._advance(partition, run, batch)
+        return batch
+
+    def lag(self) -> int:
+        ends = {
+            partition: self._consumer.get_watermark_offsets(TopicPartition(*partition), cached=True)[1]
+            for partition, at in self.positions.items()
+            if not at.at_end and not at.is_finished
+        }
+        return sum(max(0, (self.positions[p].stop or end) - self.positions[p].offset) for p, end in ends.items())
+
+    @property
+    def produce(self) -> Callable[..., None]:
+        """The producer's own `produce`, inside a transaction."""
+        if not self._in_transaction:
+            self._producer.begin_transaction()
+            self._in_transaction = True
+        return self._producer.produce
+
+    @property
+    def has_uncommitted_output(self) -> bool:
+        return self._in_transaction
+
+    @property
+    def uncommitted(self) -> dict[Partition, Position]:
+        return {partition: at for partition, at in self.positions.items() if at.committed != (at.offset, at.note)}
+
+    def commit(self) -> None:
+        """Make everything produced and every offset visible together, or nothing."""
+        # 1. At least one offset goes with every transaction: the group fences a worker that it has dropped by it.
+        moved = self.uncommitted or dict([next(iter(self.positions.items()))])
+        offsets = [TopicPartition(*partition, at.offset, at.note) for partition, at in moved.items()]
+        # 2. Open the transaction, if nothing was produced.
+        self.produce  # noqa: B018
+        # 3. Add the offsets, under this member's generation.
+        membership = self._consumer.consumer_group_metadata()
+        self._patiently(lambda seconds: self._producer.send_offsets_to_transaction(offsets, membership, seconds))
+        # 4. Flush and commit. A record that was not delivered fails the commit.
+        self._patiently(self._producer.commit_transaction)
+        self._in_transaction, self.committed_at = False, time.monotonic()
+        self._vitals.commits += 1
+        for at in moved.values():
+            at.committed = at.offset, at.note
+
+    def _advance(self, partition: Partition, run: list[Message], batch: Batch) -> None:
+        at = self.positions.get(partition)
+        last: Any = run[-1]
+        if any(map(Message.error, run)):
+            for message in filter(Message.error, run):
+                self._note(message, partition)
+            run = [message for message in run if message.error() is None]
+        if at is None or at.is_finished:
+            return
+        at.at_end = bool(last.error()) and last.error().code() == KafkaError._PARTITION_EOF
+        if at.at_end or run:  # the end lies beyond any transaction markers
+            at.offset = max(at.offset, last.offset() if at.at_end else (run[-1].offset() or 0) + 1)
+        if at.stop is not None and at.is_finished:
+            run, at.offset = [message for message in run if (message.offset() or 0) < at.stop], at.stop
+            self._consumer.pause([TopicPartition(*partition)])
+        if run:
+            batch.runs.setdefault(partition, []).extend(run)
+
+    def _note(self, message: Message, partition: Partition) -> None:
+        error = message.error()
+        assert error is not None
+        at = self.positions.get(partition)
+        if error.code() == KafkaError._PARTITION_EOF and at:
+            at.reached_end_at = time.monotonic()
+        elif error.code() == KafkaError._AUTO_OFFSET_RESET and at and at.stop is None:
+            raise StoredDataError(f"offset {at.offset} of {partition[0]}[{partition[1]}] is gone from Kafka: {MEND}")
+        elif error.code() in clients.REFUSALS:
+            raise CalmonError(clients.describe(error, self._settings))
+        elif error.fatal() or error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError._MAX_POLL_EXCEEDED):
+            raise KafkaException(error)
+
+    def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        consumer.assign([])  # reading begins once the state is restored
+        self.assigned, self.was_disturbed = [(partition.topic, partition.partition) for partition in partitions], True
+
+    def _on_revoke(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        self.assigned, self.positions, self.was_disturbed = None, {}, True
+
+    def _patiently(self, call: Callable[[float], Any]) -> Any:
+        deadline = time.monotonic() + _GIVE_UP_SECONDS
+        while True:
+            try:
+                return call(_CALL_SECONDS)
+            except KafkaException as exception:
+                error = exception.args[0]
+                may_pass = error.retriable() or (
+                    error.code() == KafkaError._TIMED_OUT and not error.txn_requires_abort()
+                )
+                if not may_pass or self._is_stopping() or time.monotonic() > deadline:
+                    raise
+                self._vitals.turned_at = time.time()
+                time.sleep(0.05)
+
+
+def _runs(messages: list[Message]) -> Iterator[tuple[Partition, list[Message]]]:
+    for topic, of_topic in groupby(messages, Message.topic):
+        for number, run in groupby(of_topic, Message.partition):
+            yield (topic or "", -1 if number is None else number), list(run)

@@ -1,0 +1,82 @@
+"""Reading a one-partition topic from its start, outside any group."""
+
+import time
+from collections.abc import Iterator
+from contextlib import closing
+
+from confluent_kafka import OFFSET_BEGINNING, KafkaError, Message, TopicPartition
+
+from monitor.calibrators.registry import Registry
+from monitor.errors import CalmonError
+from monitor.kafka import clients
+from monitor.kafka.topics import names
+from monitor.settings import Settings
+
+_PATIENCE_SECONDS = 30
+
+
+class Tail:
+    def __init__(self, settings: Settings, *topics: str) -> None:
+        self._settings = settings
+        self._unfinished = set(topics)
+        self._consumer = clients.consumer(settings, {"queued.max.messages.kbytes": 8192})
+        self._consumer.assign([TopicPartition(topic, 0, OFFSET_BEGINNING) for topic in topics])
+
+    @property
+    def has_reached_end(self) -> bool:
+        return not self._unfinished
+
+    def poll(self, timeout_seconds: float = 0) -> list[Message]:
+        """The committed records that have arrived. Waits only for the first."""
+        first = self._consumer.poll(timeout_seconds)
+        records = []
+        for message in [] if first is None else [first, *self._consumer.consume(10_000, 0)]:
+            if (error := message.error()) is None:
+                records.append(message)
+            elif error.code() == KafkaError._PARTITION_EOF:
+                self._unfinished.discard(str(message.topic()))
+            elif error.code() in clients.REFUSALS:
+                raise CalmonError(f"cannot read topic {message.topic()}: {clients.describe(error, self._settings)}")
+        return records
+
+    def to_end(self) -> Iterator[Message]:
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while self._unfinished:
+            if records := self.poll(0.5):
+                deadline = time.monotonic() + _PATIENCE_SECONDS
+                yield from records
+            elif time.monotonic() > deadline:
+                raise CalmonError(f"topic {min(self._unfinished)} could not be read: the broker does not answer")
+
+    def close(self) -> None:
+        self._consumer.close()
+
+
+def read_to_end(settings: Settings, topic: str) -> Iterator[Message]:
+    with closing(Tail(settings, topic)) as tail:
+        yield from tail.to_end()
+
+
+class RegistryFeed:
+    """A registry that follows its topic."""
+
+    def __init__(self, settings: Settings, registry: Registry) -> None:
+        self.registry = registry
+        self._tail = Tail(settings, names(settings).calibrators)
+
+    def catch_up(self) -> Iterator[None]:
+        while not self._tail.has_reached_end:
+            self.refresh(0.2)
+            yield
+
+    def refresh(self, timeout_seconds: float = 0) -> set[str]:
+        """Take in what has arrived, and return the pools that it concerns."""
+        pools = set()
+        for message in self._tail.poll(timeout_seconds):
+            key = message.key() or b""
+            self.registry.apply(key, message.value())
+            pools.add(key.rpartition(b"/")[0].decode(errors="replace"))
+        return pools
+
+    def close(self) -> None:
+        self._tail.close()

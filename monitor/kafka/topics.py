@@ -1,0 +1,162 @@
+"""calmon's own topics: their names, what each must be like, and creating and checking them."""
+
+import time
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, ResourceType
+
+from monitor.errors import CalmonError, UsageError
+from monitor.kafka.clients import REFUSALS, TIMEOUT_SECONDS, connect, describe
+from monitor.settings import DAY_MS, MINUTE_MS, Settings
+
+LARGEST_INTERNAL_RECORD = 1_000_000
+
+
+class Names(NamedTuple):
+    control: str
+    calibrators: str
+    rows: str
+    join_changelog: str
+    sums: str
+    judge_changelog: str
+    reports: str
+    history: str
+    incidents: str
+    rejected: str
+
+
+class Spec(NamedTuple):
+    partitions: int | None  # None: any number
+    required: dict[str, str]
+    preferred: dict[str, str]
+
+
+class Layout(NamedTuple):
+    """What a worker needs to know about the cluster's topics."""
+
+    shards: int
+    largest_output: int = LARGEST_INTERNAL_RECORD
+    output_stamp_range_ms: tuple[int, int] = (2**62, 2**62)  # how far before and after now the output accepts
+    trims: bool = True
+
+
+def names(settings: Settings) -> Names:
+    return Names(*(f"{settings.name}.{name.replace('_', '-')}" for name in Names._fields))
+
+
+def specs(settings: Settings) -> dict[str, Spec]:
+    topics, forever = names(settings), {"retention.ms": "-1", "retention.bytes": "-1"}
+    log = {"cleanup.policy": "delete", **forever}  # calmon trims these itself, behind what it no longer needs
+    trimmed = {"segment.bytes": str(64 * 2**20)}
+    latest = {"cleanup.policy": "compact,delete", **forever}  # `delete` lets a rebuild empty them
+    churning = {"segment.bytes": str(16 * 2**20), "segment.ms": str(30 * MINUTE_MS), "min.cleanable.dirty.ratio": "0.2"}
+    return {
+        topics.control: Spec(1, log, {}),
+        topics.calibrators: Spec(1, {"cleanup.policy": "compact"}, {}),
+        topics.rows: Spec(None, log, trimmed),
+        topics.join_changelog: Spec(None, log, trimmed),
+        topics.sums: Spec(1, log, trimmed),
+        topics.judge_changelog: Spec(1, log, trimmed),
+        topics.reports: Spec(1, latest, churning),
+        topics.history: Spec(1, latest, churning),
+        topics.incidents: Spec(1, {}, log),
+        topics.rejected: Spec(1, {}, {"cleanup.policy": "delete", "retention.ms": str(14 * DAY_MS)}),
+    }
+
+
+def ensure_topics(settings: Settings, admin: AdminClient | None = None) -> Layout:
+    """Create what is missing, and check what is there. The inputs are the user's and must exist."""
+    admin = admin or connect(settings)
+    wanted, inputs = specs(settings), (settings.predictions, settings.outcomes)
+    outputs = [] if settings.no_output else [settings.output]
+    counts = partition_counts(admin, settings, [*inputs, *outputs, *wanted])
+    for flag, topic in zip(("--predictions", "--outcomes"), inputs, strict=True):
+        if topic not in counts:
+            raise CalmonError(f"topic {topic} does not exist: create it, or name another with {flag}")
+    if missing := [topic for topic in (*outputs, *wanted) if topic not in counts]:
+        _create(admin, settings, missing, counts)
+        counts = _await_topics(admin, settings, [*inputs, *outputs, *wanted])
+    configs = topic_configs(admin, settings, [*outputs, *wanted])
+    if problems := problems_of(settings, counts, configs):
+        raise UsageError(problems[0])
+    if settings.no_output:
+        return Layout(counts[names(settings).rows])
+    output = configs[settings.output]
+    before, after = (int(output.get(f"message.timestamp.{when}.max.ms", 2**62)) for when in ("before", "after"))
+    largest = int(output.get("max.message.bytes", LARGEST_INTERNAL_RECORD))
+    return Layout(counts[names(settings).rows], largest, (min(before, 2**62), min(after, 2**62)))
+
+
+def problems_of(settings: Settings, counts: dict[str, int], configs: dict[str, dict[str, str]]) -> list[str]:
+    """What is wrong with those of calmon's topics that exist."""
+    topics, problems = names(settings), []
+    for topic, spec in specs(settings).items():
+        if topic not in counts:
+            continue
+        partitions = counts.get(topics.rows) if topic == topics.join_changelog else spec.partitions
+        if partitions and counts[topic] != partitions and spec.required:
+            problems.append(f"topic {topic} has {counts[topic]} partitions and must have {partitions}")
+        for name, value in spec.required.items():
+            if set((found := configs[topic].get(name, value)).split(",")) != set(value.split(",")):
+                problems.append(f"topic {topic} has {name}={found} and must have {name}={value}")
+        if int(configs[topic].get("max.message.bytes", LARGEST_INTERNAL_RECORD)) < LARGEST_INTERNAL_RECORD:
+            problems.append(f"topic {topic} must have a max.message.bytes of at least {LARGEST_INTERNAL_RECORD}")
+    if "compact" in configs.get(settings.output, {}).get("cleanup.policy", ""):
+        problems.append(f"topic {settings.output} is compacted, so it would drop predictions and refuse null keys")
+    return problems
+
+
+def partition_counts(admin: AdminClient, settings: Settings, topics: Iterable[str]) -> dict[str, int]:
+    """Of those topics that exist."""
+    counts = {}
+    for topic in topics:
+        found = admin.list_topics(topic, TIMEOUT_SECONDS).topics[topic]
+        if found.error and found.error.code() in REFUSALS:
+            raise CalmonError(f"topic {topic}: {describe(found.error, settings)}; calmon doctor lists the ACLs needed")
+        if found.partitions:
+            counts[topic] = len(found.partitions)
+    return counts
+
+
+def topic_configs(admin: AdminClient, settings: Settings, topics: Iterable[str]) -> dict[str, dict[str, str]]:
+    resources = [ConfigResource(ResourceType.TOPIC, topic) for topic in topics]
+    configs = {}
+    for resource, answer in admin.describe_configs(resources, request_timeout=TIMEOUT_SECONDS).items():
+        try:
+            configs[resource.name] = {name: entry.value for name, entry in answer.result().items() if entry.value}
+        except KafkaException as exception:
+            cause = describe(exception.args[0], settings)
+            raise CalmonError(f"cannot read the configuration of topic {resource.name}: {cause}") from None
+    return configs
+
+
+def _create(admin: AdminClient, settings: Settings, missing: list[str], counts: dict[str, int]) -> None:
+    if not settings.topics.create:
+        raise CalmonError(f"topic {missing[0]} does not exist and topics.create is false: calmon doctor lists them all")
+    shards = counts.get(names(settings).rows, settings.topics.partitions)
+    new = []
+    for topic in missing:
+        if spec := specs(settings).get(topic):
+            partitions, config = spec.partitions or shards, spec.required | spec.preferred
+            config["max.message.bytes"] = str(2**20)
+        else:
+            partitions = counts[settings.predictions]
+            config = {"max.message.bytes": str(settings.limits.record_size + 2**16)}  # room for key, headers and ours
+        new.append(NewTopic(topic, partitions, settings.topics.replication or -1, config=config))
+    for topic, answer in admin.create_topics(new, request_timeout=3 * TIMEOUT_SECONDS).items():
+        try:
+            answer.result()
+        except KafkaException as exception:
+            if exception.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:  # another worker was first
+                raise CalmonError(f"cannot create topic {topic}: {describe(exception.args[0], settings)}") from None
+
+
+def _await_topics(admin: AdminClient, settings: Settings, topics: list[str]) -> dict[str, int]:
+    deadline = time.monotonic() + 3 * TIMEOUT_SECONDS
+    while len(counts := partition_counts(admin, settings, topics)) < len(topics):
+        if time.monotonic() > deadline:
+            raise CalmonError(f"topic {next(t for t in topics if t not in counts)} was created but has not appeared")
+        time.sleep(0.1)
+    return counts

@@ -1,0 +1,150 @@
+"""A worker: live predictions in a process of their own, and the other loops on threads of this one.
+
+Sharing the interpreter lock with a refit or a restore would show in every prediction's latency.
+"""
+
+import gc
+import logging
+import os
+import signal
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from multiprocessing import get_context
+from multiprocessing.connection import Connection
+from threading import Event, Thread
+
+from confluent_kafka import KafkaException
+from msgspec.structs import replace
+
+from monitor import wire
+from monitor.errors import CalmonError
+from monitor.kafka import clients
+from monitor.kafka.board import Board
+from monitor.kafka.intake import Intake, Live
+from monitor.kafka.joining import Joining
+from monitor.kafka.judging import Judging
+from monitor.kafka.loop import Context, Loop, Task
+from monitor.kafka.start import Start, ensure_start
+from monitor.kafka.tail import Tail
+from monitor.kafka.topics import Layout, ensure_topics, names
+from monitor.report.document import Report
+from monitor.report.vitals import Vitals
+from monitor.settings import Settings
+from monitor.stats.history import History
+
+log = logging.getLogger(__name__)
+_PROBE_SECONDS = 5
+_STOP_SECONDS = 20  # within Kubernetes' 30 seconds of grace
+_BACKGROUND_NICENESS = 5
+
+
+class Worker:
+    """Create it before any thread or Kafka client exists in the process: that is when it forks."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.stopping = Event()
+        self._settings = settings
+        self._board, self._has_report = Board(settings), False
+        self._live = Vitals(turned_at=time.time())
+        self._tasks: list[Task] = []
+        self._threads: list[Thread] = []
+        self._broker_seen_at = -float("inf")
+        gc.freeze()  # keeps the pages that both processes share from being copied
+        gc.set_threshold(200_000, 20, 100)  # a batch allocates many objects and no cycles
+        processes = get_context("fork")
+        self._pipe, theirs = processes.Pipe()
+        self._child = processes.Process(target=_serve_live, args=(settings, theirs, self._pipe), daemon=True)
+        self._child.start()
+        theirs.close()
+
+    def start(self, brokers: str | None = None, layout: Layout | None = None) -> None:
+        """Check the cluster and start the loops. `brokers` and `layout` are for a broker that cannot be asked."""
+        settings = self._settings = replace(self._settings, brokers=brokers or self._settings.brokers)
+        admin = clients.connect(settings)
+        layout = layout or ensure_topics(settings, admin)
+        context = Context(settings, layout, ensure_start(settings, admin, layout.shards))
+        context.admin = admin
+        self._pipe.send_bytes(wire.pack((settings.brokers, layout, context.start)))
+        self._tasks = [Intake(context), Joining(context), Judging(context)]
+        self._threads = [_in_background(Loop(task, self.stopping).run, task.name) for task in self._tasks]
+        self._threads.append(_in_background(self._follow_reports, "reports"))
+        _in_background(lambda: self._probe(context), "probe")
+
+    def supervise(self, seconds: float) -> None:
+        """Listen to the live process for a while. The worker ends with it; other stages may stop and leave it serving."""
+        with suppress(EOFError, OSError):
+            if self._pipe.poll(seconds):
+                self._live = wire.unpack(self._pipe.recv_bytes(), Vitals)
+        if not self.stopping.is_set() and (self._live.failure or not self._child.is_alive()):
+            raise CalmonError(self._live.failure or f"the calibrating process ended with status {self._child.exitcode}")
+
+    def close(self) -> None:
+        """Let every loop commit what it has in hand and leave its group."""
+        self.stopping.set()
+        deadline = time.monotonic() + _STOP_SECONDS
+        if self._tasks:
+            self._child.terminate()
+            for running in (self._child, *self._threads):
+                running.join(max(0, deadline - time.monotonic()))
+        self._child.kill()
+
+    def report(self) -> Report:
+        return self._board.report()
+
+    def history(self, stream: str) -> History | None:
+        return self._board.history(stream)
+
+    def has_report(self) -> bool:
+        return self._has_report
+
+    def vitals(self) -> dict[str, Vitals]:
+        broker_up = time.monotonic() - self._broker_seen_at < 3 * _PROBE_SECONDS
+        loops = {Live.name: self._live, **{task.name: task.vitals for task in self._tasks}}
+        return {name: replace(vitals, broker_up=broker_up) for name, vitals in loops.items()}
+
+    def _follow_reports(self) -> None:
+        topics = names(self._settings)
+        with closing(Tail(self._settings, topics.reports, topics.history)) as tail:
+            while not self.stopping.is_set():
+                for message in tail.poll(0.5):
+                    self._board.take(message)
+                self._has_report = tail.has_reached_end
+
+    def _probe(self, context: Context) -> None:
+        while True:
+            with suppress(KafkaException):
+                context.admin.poll(0)
+                context.admin.list_topics(context.settings.predictions, _PROBE_SECONDS)
+                self._broker_seen_at = time.monotonic()
+            if self.stopping.wait(_PROBE_SECONDS / 2):
+                return
+
+
+def _in_background(work: Callable[[], None], name: str) -> Thread:
+    def run() -> None:
+        os.nice(_BACKGROUND_NICENESS)  # on Linux, of this thread and those it starts
+        work()
+
+    thread = Thread(target=run, name=name, daemon=True)
+    thread.start()
+    return thread
+
+
+def _serve_live(settings: Settings, pipe: Connection, parents_end: Connection) -> None:
+    parents_end.close()
+    stopping = Event()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches both processes, and the parent stops this one
+    signal.signal(signal.SIGTERM, lambda *_: stopping.set())
+    with suppress(EOFError, OSError):
+        brokers, layout, start = wire.unpack(pipe.recv_bytes(), tuple[str, Layout, Start])
+        settings = replace(settings, brokers=brokers)
+        task = Live(Context(settings, layout, start))
+        loop = Thread(target=Loop(task, stopping).run, name=task.name, daemon=True)
+        loop.start()
+        while loop.is_alive():
+            pipe.send_bytes(wire.pack(task.vitals))
+            if pipe.poll(0.5 if task.vitals.joined_group else 0.1):  # only the parent's death makes it readable
+                os._exit(1)
+        pipe.send_bytes(wire.pack(task.vitals))
+    os._exit(0)
