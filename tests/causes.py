@@ -94,10 +94,10 @@ def audited(name, per_day, seed):
     """A thin stream needs a long past and a long wait before it can page."""
     days = (365, 365) if per_day < 50 else (120, 90)
     log = pandas.DataFrame(simulated_log(name, per_day, seed, *days))
-    return monitor.audit(log, {"calibration.method": "none"}).streams["default"]
+    return monitor.audit(log, settings={"calibration.method": "none"})["streams"]["default"]
 
 
 def causes_found(name, per_day, seeds):
     """The cause of the first incident of each stream that had one."""
     streams = (audited(name, per_day, seed) for seed in seeds)
-    return [stream.incidents[0].cause for stream in streams if stream.incidents]
+    return [stream["incidents"][0]["cause"] for stream in streams if stream["incidents"]]

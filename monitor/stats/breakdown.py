@@ -77,8 +77,8 @@ class _Tabulator:
             ]
         )
 
-    def _slice(self, name: str, sums: Floats) -> Slice:
-        forecasts, n, positives, p, variance, baseline_forecasts, baseline_n, baseline_residual = sums.tolist()
+    def _slice(self, name: str, sums: list[float]) -> Slice:
+        forecasts, n, positives, p, variance, baseline_forecasts, baseline_n, baseline_residual = sums
         return Slice(
             name=name or UNNAMED,
             n=round(n),
@@ -96,16 +96,18 @@ class _Tabulator:
             return []
         codes = labels.of_variant
         sums = self._sums(codes[self.window.variant], codes[self.baseline.variant], len(labels.names))
-        largest = np.lexsort((-sums[5], -sums[0]))[:MAX_SLICES].tolist()
-        return [self._slice(labels.names[code], sums[:, code]) for code in largest if sums[0, code] or sums[5, code]]
+        seen = np.flatnonzero(sums[0] + sums[5])
+        rows = zip(seen.tolist(), sums[:, seen].T.tolist(), strict=True)
+        largest = sorted(rows, key=lambda row: (-row[1][0], -row[1][5], labels.names[row[0]]))[:MAX_SLICES]
+        return [self._slice(labels.names[code], row) for code, row in largest]
 
     def selection(self) -> Selection:
         window = self.window
         sums = self._sums(window.execution, self.baseline.execution, EXECUTION_UNKNOWN + 1)
-        everything, executed = self._slice("all", sums.sum(axis=1)), None
+        everything, executed = self._slice("all", sums.sum(axis=1).tolist()), None
         if sums[:2, :EXECUTION_UNKNOWN].any():
             sums[[0, 5], EXECUTED] = executed_forecasts(window), executed_forecasts(self.baseline)
-            executed = self._slice("executed", sums[:, EXECUTED])
+            executed = self._slice("executed", sums[:, EXECUTED].tolist())
         by_decile = zip(window.by_decile(window.n).tolist(), window.by_decile(window.emitted).tolist(), strict=True)
         shares = [min(1.0, n / forecasts) if forecasts else None for n, forecasts in by_decile]
         return Selection(all=everything, executed=executed, resolved_share=shares)

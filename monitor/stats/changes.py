@@ -1,7 +1,7 @@
 """The log of model and prompt changes, read from which versions made each step's forecasts."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -21,6 +21,7 @@ VERSIONED: tuple[Versioned, ...] = ("model", "prompt")
 MISSED_FORECASTS = 12
 COMPARED_STEPS = 90  # on each side of a change
 MIN_COMPARED_PAIRS = 20  # of each version
+MAX_REMEMBERED = 200  # comparisons, for each stream
 
 
 class Handover(NamedTuple):
@@ -31,6 +32,8 @@ class Handover(NamedTuple):
     before: int
     after: int
     step: int  # the first in which the new state of things can be seen
+    start: int  # the steps [start, stop) on which the two versions are compared
+    stop: int
     completes: bool = False  # the end of a gradual rollout whose start is in the log already
 
 
@@ -52,8 +55,9 @@ class _Memo:
     emitted: Floats = field(default_factory=lambda: np.zeros((2, 0)))  # steps, and the forecasts in each
     keys: Ints = field(default_factory=lambda: np.zeros(0, np.int64))  # (step, variant), packed as in SumTable
     forecasts: Floats = field(default_factory=lambda: np.zeros(0))
+    first_seen_ms: list[int] = field(default_factory=list)
     handovers: list[Handover] = field(default_factory=list)
-    compared: dict[Any, Change] = field(default_factory=dict)
+    compared: dict[Handover, tuple[tuple[int, float], Change]] = field(default_factory=dict)
 
 
 # By `History.slices`, which is replaced whenever variants are renumbered.
@@ -70,20 +74,29 @@ def handovers_of(history: History) -> list[Handover]:
     unchanged = int(differs[0]) if len(differs) else known
     if unchanged == len(steps):
         return memo.handovers
-    start = int(steps[unchanged])
+    start = int(steps[max(0, min(unchanged, known - 1))])  # what was the newest step has been kept rounded
     rows, kept = Slices(history, start), memo.keys.searchsorted(start << CELL_BITS)
     keys, (forecasts,) = sum_by_key((rows.step << CELL_BITS) | rows.variant, rows.emitted[None])
-    keys = np.concatenate((memo.keys[:kept], keys[forecasts > 0]))
-    forecasts = np.concatenate((memo.forecasts[:kept], forecasts[forecasts > 0]))
+    keys, forecasts = keys[forecasts > 0], forecasts[forecasts > 0]
+    # Rounded down to a power of two, the counts of the step that is filling seldom change, and nor does the log.
+    forecasts = np.where(keys >> CELL_BITS == steps[-1], 2 ** np.floor(np.log2(forecasts)), forecasts)
+    if (
+        np.array_equal(keys, memo.keys[kept:])
+        and np.array_equal(forecasts, memo.forecasts[kept:])
+        and history.first_seen_ms == memo.first_seen_ms
+    ):
+        memo.emitted = emitted
+        return memo.handovers
+    keys, forecasts = np.concatenate((memo.keys[:kept], keys)), np.concatenate((memo.forecasts[:kept], forecasts))
     labels = labels_of(history)
-    handovers = [
+    handovers = sorted(
         handover
         for what in VERSIONED
         if labels[what].named.sum() > 1
         for handover in _Usage(history, labels[what], keys, forecasts).handovers(what)
-    ]
-    _memos[history.slices] = _Memo(emitted, keys, forecasts, sorted(handovers), memo.compared)
-    return _memos[history.slices].handovers
+    )
+    _memos[history.slices] = _Memo(emitted, keys, forecasts, list(history.first_seen_ms), handovers, memo.compared)
+    return handovers
 
 
 class _Usage:
@@ -122,22 +135,27 @@ class _Usage:
         spells, steps = self.spells(), self.steps.tolist()
         ending: dict[int, list[_Spell]] = {}  # those that no later version has been found to replace, by last step
         handovers = []
+
+        def note(at_ms: int, before: int, after: int, place: int, first: int, last: int, completes: bool) -> None:
+            step = steps[place]
+            start, stop = max(steps[first], steps[max(0, place - COMPARED_STEPS)]), steps[last] + 1
+            stop = min(stop, step + COMPARED_STEPS)
+            handovers.append(Handover(at_ms, what, before, after, step, start, stop, completes))
+
         for spell in spells:
             ousts_on_first_step = not spell.first and any(s.left and s.at_ms < spell.at_ms for s in ending.get(0, ()))
             if spell.arrived or ousts_on_first_step:
-                replaced = ending.get(spell.first - 1) or ending.get(spell.first)
-                before = replaced.pop().version if replaced else self._busiest(spell.first - 1, spell.version)
-                if before is not None:
-                    handovers.append(Handover(spell.at_ms, what, before, spell.version, steps[spell.first]))
+                if replaced := ending.get(spell.first - 1) or ending.get(spell.first):
+                    old = replaced.pop()
+                    note(spell.at_ms, old.version, spell.version, spell.first, old.first, spell.last, False)
+                elif (before := self._busiest(spell.first - 1, spell.version)) is not None:
+                    note(spell.at_ms, before, spell.version, spell.first, 0, spell.last, False)
             ending.setdefault(spell.last, []).append(spell)
-        latest = {handover.before: handover for handover in handovers}
+        begun = {(handover.before, handover.after): handover.at_ms for handover in handovers}
         for spell in (spell for group in ending.values() for spell in group if spell.left):
-            after = self._busiest(spell.last + 1, spell.version)
-            if after is not None:
-                begun = latest.get(spell.version)
-                completes = begun is not None and begun.after == after and begun.at_ms > spell.at_ms
-                at_ms = steps[spell.last + 1] * self.step_ms
-                handovers.append(Handover(at_ms, what, spell.version, after, steps[spell.last], completes))
+            if (after := self._busiest(spell.last + 1, spell.version)) is not None:
+                completes = begun.get((spell.version, after), spell.at_ms) > spell.at_ms
+                note(steps[spell.last + 1] * self.step_ms, spell.version, after, spell.last, spell.first, -1, completes)
         return handovers
 
     def _busiest(self, place: int, other_than: int) -> int | None:
@@ -151,18 +169,19 @@ def described(history: History, handovers: list[Handover], ripe_stop: int | None
         return []
     memo, labels = _memos[history.slices], labels_of(history)
     steps, fields = history.by_step()
-    pairs_so_far = np.concatenate(([0], fields["n"].cumsum()))
-    at = np.array([handover.step for handover in handovers])
-    starts = at - COMPARED_STEPS
-    stops = starts if ripe_stop is None else np.clip(ripe_stop, starts, at + COMPARED_STEPS)
+    pairs_so_far = np.concatenate(([0], fields["pairs"].cumsum()))
+    starts, stops = np.array([h.start for h in handovers]), np.array([h.stop for h in handovers])
+    stops = starts if ripe_stop is None else np.maximum(starts, np.minimum(stops, ripe_stop))
     pairs = pairs_so_far[steps.searchsorted(stops)] - pairs_so_far[steps.searchsorted(starts)]
-    changes, compared = [], {}
-    for handover, start, stop, n in zip(handovers, starts.tolist(), stops.tolist(), pairs.tolist(), strict=True):
-        part = labels[handover.what]
-        key = handover.at_ms, handover.what, part.names[handover.before], part.names[handover.after], stop, n
-        compared[key] = memo.compared.get(key) or _describe(Slices(history, start, stop), part, handover)
-        changes.append(compared[key])
-    memo.compared = compared
+    if len(memo.compared) > MAX_REMEMBERED:
+        memo.compared = {}
+    compared, changes = memo.compared, []
+    for handover, stop, n in zip(handovers, stops.tolist(), pairs.tolist(), strict=True):
+        known = compared.get(handover)
+        if known is None or known[0] != (stop, n):
+            rows = Slices(history, handover.start, stop)
+            known = compared[handover] = (stop, n), _describe(rows, labels[handover.what], handover)
+        changes.append(known[1])
     return changes
 
 

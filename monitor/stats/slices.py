@@ -34,7 +34,7 @@ def _labels(variants: tuple[Variant, ...]) -> dict[Part, Labels]:
     labels = {}
     for part in parts:
         values = [getattr(variant, part) for variant in variants]
-        codes = {name: code for code, name in enumerate(sorted(set(values)))}
+        codes = {name: code for code, name in enumerate(dict.fromkeys(values))}
         labels[part] = Labels(
             list(codes),
             np.array([codes[value] for value in values], np.int64),

@@ -41,7 +41,17 @@ def log_of(spells, seed=0):
         ([("a", 0, 20, 20), ("b", 0, 40, 100), ("c", 20, 40, 20)], [("a", "c", 20)]),
         ([("", 0, 20, 100), ("a", 20, 30, 100), ("(other)", 30, 40, 100)], []),
     ],
-    ids="edit after-silence rollback same-day-rollback two-in-a-day first-day canary one-of-two unnamed".split(),
+    ids=[
+        "edit",
+        "after-silence",
+        "rollback",
+        "same-day-rollback",
+        "two-in-a-day",
+        "first-day",
+        "canary",
+        "one-of-two",
+        "unnamed",
+    ],
 )
 def test_the_log(spells, expected):
     assert log_of(spells) == expected
