@@ -1,91 +1,87 @@
-"""How calibration differs between two sets of pairs, decile by decile, so that a changed spread of p is no shift."""
+"""How calibration differs between two sets of pairs, as three numbers: the level, tilt and bend of the curve.
 
-from dataclasses import dataclass
-from statistics import NormalDist
+Residuals are compared band by band (Mantel and Haenszel's weights), so a changed mix of forecasts is no change.
+Sums are shaped (..., 3, bands): pairs, positives and residual. Leading axes are compared all at once.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from monitor.arrays import Floats, Ints, Mask
-from monitor.stats.bins import DECILES, logit
-from monitor.stats.slices import Slices, ratio, totals
+from monitor.arrays import Floats, Ints
+from monitor.stats.bins import LOWER_EDGES, logit, sigmoid
+from monitor.stats.history import History, effective_share
 
-# Level, tilt and bend of a shift in logit, at the middle of each decile.
-_SHAPES: Floats = logit((np.arange(DECILES) + 0.5) / DECILES)[:, None] ** np.arange(3)
-PRIOR_PAIRS = 4  # pull a decile's rate towards its forecasts, so that a few equal outcomes still have a variance
-SHOCK_STEPS = 5  # outcomes are taken to move together for up to about this many steps
-MIN_BLOCKS = 4  # of SHOCK_STEPS steps, before their spread is believed
-SMALLEST_P_VALUE = 1e-300
+PAIRS, POSITIVES, RESIDUAL = range(3)
+LEVEL, TILT, BEND = range(3)
+SHAPES = 3
+PRIOR_PAIRS = 4  # a band's rate starts from this many pairs that behave as forecast
+TINY = 1e-12
 
-
-@dataclass(frozen=True)
-class Pooled:
-    """Each row's residual about the mean residual of its decile, and the variance of one outcome in each decile."""
-
-    residual: Floats
-    variance: Floats
+# Half logits in the middle, whole ones in the tails. Exactly 0 and 1 are seldom meant, so they count as ±4.
+_EDGES = np.r_[-15, -7:-3, -3:3:0.5, 3:8, 15]
+BAND_LOGITS: Floats = np.r_[-4, -7.5:-3, -2.75:3:0.5, 3.5:8, 4]
+BAND_OF_BIN: Ints = np.searchsorted(_EDGES, logit(LOWER_EDGES) + 1e-9)
+BAND_OF_BIN[1] = 1  # the bin just above 0
 
 
-def pooled(rows: Slices, included: Mask | bool = True) -> Pooled:
-    pairs = rows.n * included
-    n, positives, p = (rows.by_decile(values * included) for values in (rows.n, rows.positives, rows.p))
-    rate = (positives + PRIOR_PAIRS * np.clip(ratio(p, n), 1e-4, 1 - 1e-4)) / (n + PRIOR_PAIRS)
-    return Pooled(rows.residual * included - pairs * ratio(positives - p, n)[rows.decile], rate * (1 - rate))
+class Contrast(NamedTuple):
+    """Each but `basis` is (..., SHAPES). A shape that the forecasts cannot show has a shift of 0."""
+
+    shift: Floats  # in logits, root mean square over the forecasts
+    variance: Floats  # of the shift, were outcomes independent and plentiful
+    skew: Floats  # how much that variance grows for each logit of shift: a few rare events are no normal variable
+    gain: Floats  # squared probability for each squared logit of shift
+    basis: Floats  # (..., SHAPES, bands): the shapes, orthonormal under the bands' information
 
 
-@dataclass(frozen=True)
-class Shift:
-    logits: Floats  # by decile, smoothed
-    points: float  # root mean square, in points of probability
-    chi_squared: float  # if outcomes were independent
-    freedom: int
+def band_sums(history: History, start: int | None, stop: int, band_of_bin: Ints = BAND_OF_BIN) -> tuple[Ints, Floats]:
+    """The steps that have pairs and their (steps, 3, bands) sums, scaled down to the information of the sample."""
+    steps, (n, positives, p, *_) = history.cells.dense(band_of_bin, start, stop)
+    all_steps, totals = history.by_step(start, stop)
+    share = effective_share(totals["n"], totals["squared_weight"])[all_steps.searchsorted(steps)]
+    return steps, np.stack((n, positives, positives - p), axis=1) * share[:, None, None]
 
 
-def shift_between(rows: Slices, before: Mask, after: Mask, pool: Pooled, shapes: int) -> Shift | None:
-    """The shift from one set of rows to another, fitted with the first `shapes` of level, tilt and bend."""
-    n_before, n_after = rows.by_decile(rows.n * before), rows.by_decile(rows.n * after)
-    overlap = ratio(n_before * n_after, n_before + n_after)
-    freedom = min(shapes, int(np.count_nonzero(overlap)))
-    if not freedom:
-        return None
-    moved = ratio(rows.by_decile(pool.residual * after), n_after) - ratio(
-        rows.by_decile(pool.residual * before), n_before
-    )
-    basis = _SHAPES[:, :freedom]
-    score = (overlap * moved) @ basis
-    fit = np.linalg.solve(basis.T * (overlap * pool.variance) @ basis, score)
-    logits = basis @ fit
-    points = 100 * np.sqrt(overlap @ (logits * pool.variance) ** 2 / overlap.sum())
-    return Shift(logits, float(points), float(fit @ score), freedom)
+def rate_of(sums: Floats, logits: Floats) -> Floats:
+    return (sums[..., POSITIVES, :] + PRIOR_PAIRS * sigmoid(logits)) / (sums[..., PAIRS, :] + PRIOR_PAIRS)
 
 
-def dispersion(residual: Floats, variance: Floats) -> float:
-    """How many times more the residuals of successive steps vary than those of independent outcomes would."""
-    seen = variance > 0
-    residual, variance = residual[seen], variance[seen]
-    if len(residual) < 3:
-        return 1.0
-    factor = residual @ residual / variance.sum() * len(residual) / (len(residual) - 2)
-    if len(residual) >= MIN_BLOCKS * SHOCK_STEPS:
-        block = np.ones(SHOCK_STEPS)
-        factor = max(factor, (np.convolve(residual, block) ** 2).sum() / (SHOCK_STEPS * variance.sum()))
-    return max(1.0, float(factor))
+def compare_bands(before: Floats, after: Floats) -> tuple[Floats, Floats]:
+    """For each band, the pairs that the comparison is worth, and that many times the change in mean residual."""
+    n0, n1 = before[..., PAIRS, :], after[..., PAIRS, :]
+    share = n0 / (n0 + n1 + TINY)
+    return share * n1, share * after[..., RESIDUAL, :] - (1 - share) * before[..., RESIDUAL, :] * (n1 > TINY)
 
 
-def dispersion_within(rows: Slices, groups: Ints, pool: Pooled, included: Mask | bool = True) -> float:
-    """`dispersion` of the steps' residuals, once each group of rows has been given a level of its own."""
-    variance = rows.n * included * pool.variance[rows.decile]
-    level = ratio(totals(groups, pool.residual, 0), totals(groups, variance, 0))
-    return dispersion(rows.by_step(pool.residual - variance * level[groups]), rows.by_step(variance))
+def shapes_of(weight: Floats, logits: Floats) -> Floats:
+    """Polynomials of degree 0 to 2 in the logit, orthonormal under weights that add up to 1."""
+    basis = np.ones((*weight.shape[:-1], SHAPES, len(logits)))
+    tilt = basis[..., TILT, :] = _normalised(logits - (weight @ logits)[..., None], weight)
+    square = tilt * tilt
+    weighted = weight * square
+    bend = square - weighted.sum(axis=-1, keepdims=True) - np.vecdot(weighted, tilt)[..., None] * tilt
+    basis[..., BEND, :] = _normalised(bend, weight)
+    return basis
 
 
-def compare(rows: Slices, before: Mask, after: Mask) -> tuple[float, float] | None:
-    """The size of the shift in points, and a z that is beyond 1.96 one time in twenty where nothing moved."""
-    pool = pooled(rows, before | after)
-    shift = shift_between(rows, before, after, pool, shapes=2)
-    if shift is None:
-        return None
-    chi_squared = shift.chi_squared / dispersion_within(rows, after.astype(np.int64), pool, before | after)
-    p_value = np.exp(-chi_squared / 2)  # with two degrees of freedom
-    if shift.freedom == 1 or p_value < SMALLEST_P_VALUE:
-        return shift.points, float(np.sqrt(chi_squared))
-    return shift.points, abs(NormalDist().inv_cdf(p_value / 2))
+def _normalised(shape: Floats, weight: Floats) -> Floats:
+    norm = np.vecdot(weight * shape, shape)[..., None]
+    result: Floats = shape * ((norm > 1e-4) / np.sqrt(norm + TINY))
+    return result
+
+
+def contrast(before: Floats, after: Floats, logits: Floats = BAND_LOGITS) -> Contrast:
+    rate = rate_of(before + after, logits)
+    spread = rate * (1 - rate)
+    pairs, excess = compare_bands(before, after)
+    information = pairs * spread
+    variance = 1 / (information.sum(axis=-1, keepdims=True) + TINY)
+    weight = information * variance
+    basis = shapes_of(weight, logits)
+    shift = np.vecdot(basis, excess[..., None, :]) * variance
+    square = basis * basis
+    pull = basis * (1 - 2 * rate)[..., None, :] * np.sign(shift)[..., None]
+    skew = np.vecdot(square * np.maximum(pull, 0), weight[..., None, :])
+    gain = np.vecdot(square, (information * spread)[..., None, :]) / (pairs.sum(axis=-1, keepdims=True) + TINY)
+    return Contrast(shift, variance.repeat(SHAPES, axis=-1), skew, gain, basis)

@@ -1,0 +1,121 @@
+"""Calibration by decile: a window against a baseline, with the textbook z and one that holds its level."""
+
+import numpy as np
+
+from monitor.arrays import Floats, Ints
+from monitor.report.drift import Decile, Direction
+from monitor.stats import noise
+from monitor.stats.bins import BINS, DECILE_OF_BIN, DECILES
+from monitor.stats.contrast import PAIRS, POSITIVES, PRIOR_PAIRS, RESIDUAL, TINY, band_sums
+from monitor.stats.history import History
+
+MIN_PAIRS = 5  # in a decile, on each side, for `z`
+STRUCTURAL_DECILES = 3  # this many in one direction page under `drift.rule = deciles`
+NOISE_STEPS = 365  # how far back the correlation of outcomes is measured
+CLEAR_BREAK = 0.6  # a break that explains this share of the steps' variance is a drift, not a measure of their noise
+_SHARING_SCALE = 2  # of noise.SCALES: runs of four steps, which hold most forecasts that share an outcome
+
+
+def decile_table(history: History, window: tuple[int, int], baseline: tuple[int, int]) -> list[Decile]:
+    now, before = _totals(history, window), _totals(history, baseline)
+    n = now[0]
+    steps, sums = band_sums(history, min(baseline[0], window[1] - NOISE_STEPS), window[1], DECILE_OF_BIN)
+    z = decile_z(steps, sums, window, baseline)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        observed, predicted, calibrated = now[[1, 2, 4]] / n
+        change = observed - predicted - (before[1] - before[2]) / before[0]
+        z_simple = change / np.sqrt(observed * (1 - observed) / n)
+    columns = {"predicted": predicted, "observed": observed, "calibrated": calibrated, "z": z, "z_simple": z_simple}
+    return [
+        Decile(
+            decile=decile,
+            n=round(n[decile]),
+            **{name: float(column[decile]) for name, column in columns.items() if np.isfinite(column[decile])},
+        )
+        for decile in range(DECILES)
+    ]
+
+
+def drifting_deciles(deciles: list[Decile], limit: float) -> dict[Direction, int]:
+    return count_drifting(np.array([decile.z or 0.0 for decile in deciles]), limit)
+
+
+def count_drifting(z: Floats, limit: float) -> dict[Direction, int]:
+    """Deciles beyond the limit in each direction. Overconfidence is too high above one half and too low below it."""
+    toward_one = np.where(np.arange(DECILES) < DECILES // 2, -z, z)
+    return {
+        "overconfident": int((toward_one < -limit).sum()),
+        "underconfident": int((toward_one > limit).sum()),
+        "too_high": int((z < -limit).sum()),
+        "too_low": int((z > limit).sum()),
+    }
+
+
+def decile_z(steps: Ints, sums: Floats, window: tuple[int, int], baseline: tuple[int, int]) -> Floats:
+    """`z` from (steps, 3, deciles) sums; NaN where there are too few pairs.
+
+    Its error has both periods' sampling noise, widened where outcomes are shared, and the shocks common to all deciles.
+    """
+    periods = [sums[slice(*steps.searchsorted(period))] for period in (window, baseline)]
+    now, before = (period.sum(axis=0) for period in periods)
+    enough = np.minimum(now[PAIRS], before[PAIRS]) >= MIN_PAIRS
+    if not enough.any():
+        return np.full(DECILES, np.nan)
+    n1, n0 = now[PAIRS] + TINY, before[PAIRS] + TINY
+    spread = _spread(now + before)
+    sharing, weights, step_variance = _measure_noise(sums)
+    shocks = sum(_shock_share(period, weights) for period in periods) * step_variance
+    variance = sharing * spread * (1 / n1 + 1 / n0) + spread**2 * shocks
+    return np.where(enough, (now[RESIDUAL] / n1 - before[RESIDUAL] / n0) / np.sqrt(variance), np.nan)
+
+
+def _totals(history: History, period: tuple[int, int]) -> Floats:
+    return np.array([np.bincount(DECILE_OF_BIN, field, DECILES) for field in history.cells.total(BINS, *period)])
+
+
+def _spread(sums: Floats) -> Floats:
+    """The variance of one outcome in each decile."""
+    forecast = np.clip((sums[POSITIVES] - sums[RESIDUAL]) / (sums[PAIRS] + TINY), 1e-6, 1 - 1e-6)
+    rate = (sums[POSITIVES] + PRIOR_PAIRS * forecast) / (sums[PAIRS] + PRIOR_PAIRS)
+    spread: Floats = rate * (1 - rate)
+    return spread
+
+
+def _shock_share(period: Floats, weights: Floats) -> float:
+    pairs = period[:, PAIRS].sum(axis=1)
+    return float(noise.shock_variance(np.array(len(period))) @ weights * (pairs @ pairs) / pairs.sum() ** 2)
+
+
+def _measure_noise(sums: Floats) -> tuple[float, Floats, float]:
+    """How many pairs are worth one, the weights of the models of common shocks, and the unit of their strength."""
+    total = sums.sum(axis=0)
+    information = sums[:, PAIRS] * _spread(total)
+    step_information = information.sum(axis=1) + TINY
+    excess = sums[:, RESIDUAL] - sums[:, PAIRS] * total[RESIDUAL] / (total[PAIRS] + TINY)
+    cut = _break_in(excess / np.sqrt(information.mean(axis=0) + TINY))
+    for part in (slice(0, cut), slice(cut, None)):
+        excess[part] -= sums[part, PAIRS] * excess[part].sum(axis=0) / (sums[part, PAIRS].sum(axis=0) + TINY)
+    level = excess.sum(axis=1) / step_information
+
+    # What the common level leaves over shows shared outcomes, with many more degrees of freedom than it has itself.
+    typical = information.mean(axis=0) + TINY
+    left = (excess - information * level[:, None]) / np.sqrt(typical)
+    expected = (information * (1 - information / step_information[:, None])).mean(axis=0) / typical
+    wavelets = len(sums) + 1 - 2 * noise.SCALES[_SHARING_SCALE]
+    sharing = 1.0
+    if wavelets > 0 and expected.sum() > 0.5:
+        measured = noise.running_energy(left)[-1, :, _SHARING_SCALE].sum() / (wavelets * expected.sum())
+        sharing = max(1.0, float(measured))
+    variance = sharing / step_information
+    weights = noise.model_weights((level / np.sqrt(variance + noise.STEP_NOISE**2))[:, None], cut)[0]
+    return sharing, weights, sharing / float(step_information.mean()) + noise.STEP_NOISE**2
+
+
+def _break_in(scores: Floats) -> int:
+    """The row at which (steps, deciles) scores with mean zero plainly change, or 0."""
+    if len(scores) < 2:
+        return 0
+    before = np.arange(1, len(scores))
+    explained = (scores.cumsum(axis=0)[:-1] ** 2).sum(axis=1) * len(scores) / (before * before[::-1])
+    slow = (scores**2).sum() - (np.diff(scores, axis=0) ** 2).sum() / 2  # the variance that outlasts a step
+    return int(explained.argmax()) + 1 if explained.max() > CLEAR_BREAK * slow else 0

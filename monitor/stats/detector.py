@@ -1,0 +1,130 @@
+"""The sequential test for a change in calibration: a two-sample mixture Shiryaev-Roberts statistic.
+
+After each step, every trailing window is compared with the steps before it. The evidence is the sum, over the steps
+at which a change may have begun, of the Bayes factor of "the curve moved then" against "it is the usual wandering".
+Pollak, "Optimal detection of a change in distribution", Annals of Statistics 13 (1985), treats the statistic.
+"""
+
+import numpy as np
+
+from monitor.arrays import Floats, Ints
+from monitor.stats import noise
+from monitor.stats.contrast import BAND_LOGITS, LEVEL, PAIRS, SHAPES, TILT, TINY, Contrast, contrast
+
+THRESHOLD = 2000.0  # set by simulation: see docs/paging.md
+WINDOWS: Ints = np.array([1, 2, 3, 4, 6, 8, 11, 16, 23, 32, 45, 64, 90, 128, 180])
+BASELINE_STEPS = 365
+WARM_UP_STEPS = 14  # two of each weekday
+WARM_UP_PAIRS = 50
+REACH = BASELINE_STEPS + int(WINDOWS[-1])  # how far back a verdict looks
+
+SHAPE_PRIOR = np.array([0.5, 0.5, 0.15])  # the chance that a drift moves the level, the tilt, the bend
+DRIFT_LOGITS = 0.4  # the size of a typical drift
+# The null includes shifts of about this much, so that it takes four times as much to page, however many pairs there are.
+IRRELEVANT_PROBABILITY = 0.005
+IRRELEVANT_LOGITS = 0.1  # where the rate is so low that its doubling is under two points
+SCREEN = 7.0  # a step whose windows all have a smaller chi-square than this is far from paging
+
+_ONSETS = np.diff(WINDOWS, prepend=0)  # how many possible onsets each window stands for
+_SHOCKS = noise.shock_variance(WINDOWS)[:, None, :].astype(np.float32)
+_NO_SHAPE = np.prod(1 - SHAPE_PRIOR)
+
+
+class Series:
+    """The ripe steps that a stream is judged on, as running sums. Row i of those covers the first i steps."""
+
+    def __init__(self) -> None:
+        self.steps: Ints = np.zeros(0, np.int64)
+        self.scores: Floats = np.zeros((0, SHAPES))  # each step against those before it, in standard errors
+        self.running: Floats = np.zeros((1, 3, len(BAND_LOGITS)))
+        self._volume: Floats = np.zeros((1, 2))  # pairs, and their square by step
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    @property
+    def pairs(self) -> Floats:
+        return self._volume[1:, 0] - self._volume[:-1, 0]
+
+    def keep(self, start: int, stop: int) -> None:
+        self.steps, self.scores = self.steps[start:stop], self.scores[start:stop]
+        self.running, self._volume = self.running[start : stop + 1], self._volume[start : stop + 1]
+
+    def extend(self, steps: Ints, sums: Floats) -> None:
+        rows = np.arange(len(self), len(self) + len(steps))
+        pairs = sums[:, PAIRS].sum(axis=1, keepdims=True)
+        self.steps = np.concatenate((self.steps, steps))
+        self.running = np.concatenate((self.running, self.running[-1] + sums.cumsum(axis=0)))
+        self._volume = np.concatenate((self._volume, self._volume[-1] + (pairs ** np.array([1, 2])).cumsum(axis=0)))
+        step = self.contrast(np.maximum(rows - BASELINE_STEPS, 0), rows, rows + 1)
+        self.scores = np.concatenate((self.scores, step.shift / np.sqrt(sampling_variance(step) + noise.STEP_NOISE**2)))
+
+    def between(self, start: int, stop: int) -> Floats:
+        sums: Floats = self.running[stop] - self.running[start]
+        return sums
+
+    def contrast(self, start: Ints, cut: Ints, stop: Ints) -> Contrast:
+        """Rows [cut, stop) against rows [start, cut)."""
+        used = np.flatnonzero(self.running[-1, PAIRS])
+        at_start, at_cut, at_stop = (self.running[rows].take(used, axis=-1) for rows in (start, cut, stop))
+        return contrast(at_cut - at_start, at_stop - at_cut, BAND_LOGITS[used])
+
+    def is_warm(self, rows: Ints) -> Floats:
+        """Whether the first so many rows make a baseline."""
+        warm: Floats = (rows >= WARM_UP_STEPS) & (self._volume[rows, 0] - self._volume[0, 0] >= WARM_UP_PAIRS)
+        return warm
+
+    def evidence(self, first: int, stop: int, first_cut: int = 0, design_effect: float = 1.0) -> Floats:
+        """(rows first to stop, windows): the terms of the statistic. No window begins before row `first_cut`."""
+        end = np.arange(first + 1, stop + 1)[:, None]
+        cut = np.maximum(end - WINDOWS, 0)
+        start = np.maximum(cut - BASELINE_STEPS, 0)
+        terms = np.zeros(cut.shape)
+        change = self.contrast(start, cut, end)
+        allowed = self.is_warm(cut) * (cut >= first_cut)
+        null = design_effect * sampling_variance(change) + irrelevant_variance(change)
+        null[..., TILT:] += change.shift[..., :TILT] ** 4 / 16  # a large move of the level is not quite linear
+        rows = np.flatnonzero(((change.shift**2 / null).sum(axis=-1) * allowed).max(axis=1) > SCREEN)
+        if not len(rows):
+            return terms
+
+        start, cut, end = start[rows], cut[rows], end[rows]
+        unit = self._shock_unit(start, cut, end, design_effect * change.variance[rows, :, LEVEL])
+        offset = int(start.min())
+        energy = noise.running_energy(self.scores[offset:stop] / np.sqrt(design_effect))
+        weights = noise.log_weights(energy, start - offset, cut - offset, end - offset)
+        factors = _bayes_factors(change.shift[rows], null[rows], unit, weights)
+        any_shape = (np.prod(1 - SHAPE_PRIOR + SHAPE_PRIOR * factors, axis=-1) - _NO_SHAPE) / (1 - _NO_SHAPE)
+        terms[rows] = _ONSETS * any_shape * allowed[rows]
+        return terms
+
+    def _shock_unit(self, start: Ints, cut: Ints, end: Ints, variance: Floats) -> Floats:
+        """What a shock of strength 1 adds to the variance of a contrast. Busier steps do not average shocks away."""
+        old, new = self._volume[cut] - self._volume[start] + TINY, self._volume[end] - self._volume[cut] + TINY
+        lumpiness = old[..., 1] / old[..., 0] ** 2 + new[..., 1] / new[..., 0] ** 2
+        step_variance = variance * (cut - start) * new[..., 0] / (old[..., 0] + new[..., 0])
+        unit: Floats = np.maximum(variance, lumpiness * (step_variance + noise.STEP_NOISE**2))
+        return unit
+
+
+def sampling_variance(change: Contrast) -> Floats:
+    """Bernstein's correction makes a normal tail hold for sums of rare events."""
+    return change.variance * (1 + change.skew * np.abs(change.shift) / 3)
+
+
+def irrelevant_variance(change: Contrast) -> Floats:
+    return np.minimum(IRRELEVANT_PROBABILITY**2 / (change.gain + TINY), IRRELEVANT_LOGITS**2)
+
+
+def _bayes_factors(shift: Floats, null: Floats, unit: Floats, log_weights: Floats) -> Floats:
+    """For each shape, how much likelier its shift is with a drift than without, averaged over the noise models."""
+    single = np.float32  # these are the large arrays
+    variance = null.astype(single)[..., None] + unit.astype(single)[..., None, None] * _SHOCKS
+    half_square, weights = (shift**2 / 2).astype(single)[..., None], log_weights.astype(single)
+    drifted = variance + single(DRIFT_LOGITS**2)
+    with_drift, without = weights - half_square / drifted, weights - half_square / variance
+    top = with_drift.max(axis=-1, keepdims=True)
+    above = (np.exp(np.maximum(with_drift - top, -60)) / np.sqrt(drifted)).sum(axis=-1)
+    below = (np.exp(np.maximum(without - top, -60)) / np.sqrt(variance)).sum(axis=-1)
+    factors: Floats = above.astype(np.float64) / below
+    return factors

@@ -1,0 +1,144 @@
+"""Looks within a step, so that a busy stream pages in hours or minutes.
+
+Part of a day is not like a whole one: nights differ from noons, and a day's shock has not yet averaged out. So each
+trailing window of slots is judged against the largest values that the same window reached in earlier steps.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from monitor.arrays import Floats, Ints, Mask
+from monitor.stats.bins import BANDS
+from monitor.stats.contrast import PAIRS, RESIDUAL, SHAPES, TINY, rate_of, shapes_of
+from monitor.stats.detector import IRRELEVANT_LOGITS, IRRELEVANT_PROBABILITY
+from monitor.stats.history import SLOTS_PER_STEP, History, effective_share
+
+BUSY_PAIRS = 500  # in a step; with fewer, part of a step says too little
+WINDOWS: Ints = np.array([2, 4, 8, 16, 32, 64])  # in slots: 20 minutes to 11 hours of a day
+PAST_STEPS = 28
+WARM_UP_STEPS = 4  # the first is the baseline of the second, so three show how far windows wander
+CHANCE_ERRORS = 5.5  # sampling noise passes this about once in a century of looks
+WANDER_FACTOR = 4.5  # times the usual peak of a window; more while few steps have shown what is usual
+WANDER_DOUBT = 15.0
+LOGITS: Floats = np.arange(BANDS) - BANDS / 2 + 0.5
+
+_LEAD = int(WINDOWS[-1])  # slots of the step before that a window can reach
+_ENDS: Ints = np.arange(_LEAD + 1, _LEAD + SLOTS_PER_STEP + 1)[:, None]
+_CHANCE_PEAK = 2 + 2 * np.log1p(SLOTS_PER_STEP / WINDOWS)[:, None]  # of a squared score in a step, by chance alone
+
+
+class Sighting(NamedTuple):
+    onset_slot: int
+    slot: int  # the last of the window that paged
+    before: Floats  # (3, bands) sums
+    after: Floats
+
+
+class _Seen(NamedTuple):
+    sums: Floats
+    peaks: Floats | None  # (2, windows, shapes): the largest squared score, and the most information
+
+
+class Looks:
+    """Give it each busy step in order, whole or as far as it is ripe."""
+
+    def __init__(self) -> None:
+        self._seen: dict[int, _Seen] = {}
+
+    @property
+    def is_warm(self) -> bool:
+        return len(self._seen) >= WARM_UP_STEPS
+
+    def keep(self, start: float, stop: float) -> None:
+        self._seen = {step: seen for step, seen in self._seen.items() if start <= step < stop}
+
+    def look(
+        self,
+        history: History,
+        step: int,
+        slots: int,
+        design_effect: float,
+        is_short: Callable[[Floats, Floats], Mask],
+    ) -> Sighting | None:
+        """The first page among the first so many slots of `step`. A whole step is remembered."""
+        sums = _slot_sums(history, step)
+        if not sums[_LEAD:].any():
+            return None
+        peaks, sighting = None, None
+        if self._seen:
+            baseline = np.sum([seen.sums for seen in self._seen.values()], axis=0)
+            squares, information = _score_windows(baseline, sums, design_effect)
+            peaks = np.array([squares.max(axis=0), information.max(axis=0)])
+            if self.is_warm and peaks[0].sum(axis=-1).max() > CHANCE_ERRORS**2:
+                pairs, _, _, emitted = slot_counts(history, step * SLOTS_PER_STEP - _LEAD, len(sums))
+                reach = (squares / self._limits(information)).sum(axis=-1)
+                reach[is_short(_trailing(pairs), _trailing(emitted))] = 0
+                sighting = _first_sighting(reach[:slots], step, baseline, sums)
+        if slots == SLOTS_PER_STEP:
+            self._seen[step] = _Seen(sums[_LEAD:].sum(axis=0), peaks)
+            if len(self._seen) > PAST_STEPS:
+                del self._seen[next(iter(self._seen))]
+        return sighting
+
+    def _limits(self, information: Floats) -> Floats:
+        past = [seen.peaks for seen in self._seen.values() if seen.peaks is not None]
+        peak, usual_information = np.mean(past, axis=0)
+        wander = np.maximum(peak - _CHANCE_PEAK, 0) * np.maximum(1, information / (usual_information + TINY))
+        limits: Floats = CHANCE_ERRORS**2 + (WANDER_FACTOR + WANDER_DOUBT / len(past)) ** 2 * wander
+        return limits
+
+
+def slot_counts(history: History, first_slot: int, slots: int) -> Floats:
+    """(fields, slots): the `slots` table over all bands."""
+    slot, _, values = history.slots.rows(first_slot, first_slot + slots)
+    return np.array([np.bincount(slot - first_slot, field, slots) for field in values], np.float64)
+
+
+def _slot_sums(history: History, step: int) -> Floats:
+    """(slots, 3, bands) for a step and the lead before it, scaled down to the information of the sample."""
+    first = step * SLOTS_PER_STEP - _LEAD
+    slot, band, (n, positives, p, _) = history.slots.rows(first, (step + 1) * SLOTS_PER_STEP)
+    _, totals = history.by_step(step, step + 1)
+    sums = np.zeros((_LEAD + SLOTS_PER_STEP, 3, BANDS))
+    sums[slot - first, :, band] = np.array([n, positives, positives - p]).T
+    result: Floats = sums * effective_share(totals["n"], totals["squared_weight"])[0]
+    return result
+
+
+def _trailing(by_slot: Floats) -> Floats:
+    """(slots of the step, windows, ...): sums over each trailing window."""
+    running = np.concatenate((np.zeros_like(by_slot[:1]), by_slot.cumsum(axis=0)))
+    sums: Floats = running.take(_ENDS, axis=0) - running.take(_ENDS - WINDOWS, axis=0)
+    return sums
+
+
+def _score_windows(baseline: Floats, sums: Floats, design_effect: float) -> tuple[Floats, Floats]:
+    """(slots, windows, shapes): each window's squared score against the baseline, and its information."""
+    # A band that the baseline has hardly seen has no rate to differ from, and one with few events no known variance.
+    rate = rate_of(baseline + sums.sum(axis=0), LOGITS)
+    spread, known = rate * (1 - rate), baseline[PAIRS]
+    weight = known * spread / (known @ spread + TINY)
+    basis = shapes_of(weight, LOGITS) * (known / (known + sums[:, PAIRS].sum(axis=0) / 4 + TINY))
+    excess = sums[:, RESIDUAL] - sums[:, PAIRS] * baseline[RESIDUAL] / (known + TINY)
+    by_slot = np.concatenate((excess @ basis.T, sums[:, PAIRS] @ (basis**2 * spread).T), axis=1)
+    trailing = _trailing(by_slot)
+    score, information = trailing[..., :SHAPES], np.maximum(trailing[..., SHAPES:], TINY)
+    gain = basis**2 @ (known * spread**2) / (known.sum() + TINY)
+    irrelevant = np.minimum(IRRELEVANT_PROBABILITY**2 / (gain + TINY), IRRELEVANT_LOGITS**2)
+    skew = np.abs(basis**3 * (1 - 2 * rate)) @ weight
+    variance = design_effect * (information + skew * np.abs(score) / 3)
+    variance += information**2 * (irrelevant + design_effect / (known @ spread + TINY))
+    return score**2 / (variance + 1), information
+
+
+def _first_sighting(reach: Floats, step: int, baseline: Floats, sums: Floats) -> Sighting | None:
+    paging = np.flatnonzero((reach > 1).any(axis=1))
+    if not len(paging):
+        return None
+    slot = int(paging[0])
+    window = int(WINDOWS[reach[slot].argmax()])
+    after = sums[_LEAD + slot + 1 - window : _LEAD + slot + 1].sum(axis=0)
+    slot += step * SLOTS_PER_STEP
+    return Sighting(slot + 1 - window, slot, baseline, after)

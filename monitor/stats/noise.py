@@ -1,0 +1,74 @@
+"""How far a quiet stream wanders: outcomes share shocks (a market, an outage, the weather) that last days or weeks.
+
+A series of scores that would be independent with variance 1 is explained by a grid of models, each a shock of some
+strength that lasts some number of steps. The energy of its Haar wavelets at six scales gives each model a likelihood
+(Whittle's approximation), and what is asked of the series is then averaged over the models. A short history leaves
+slow shocks possible, so it makes for caution without any rule that says so.
+"""
+
+import numpy as np
+
+from monitor.arrays import Floats, Ints
+
+SCALES: Ints = 2 ** np.arange(6)  # a wavelet is the difference between two adjacent runs of this many steps
+STEP_NOISE = 0.03  # logits that any step is allowed to be off by; it bounds the scores of the busiest streams
+MOST_WAVELETS = 100  # no scale counts for more than this, so the fine ones cannot outvote the slow ones
+OVERLAP_GAIN = 1.3  # a wavelet at every step carries this much more than wavelets laid end to end
+
+QUIET_PRIOR = 0.5
+_DURATION_PRIORS = {1: 0.35, 4: 0.3, 10: 0.2, 24: 0.15}
+_STRENGTHS = 2.0 ** np.arange(-5, 11)  # variance of the shock over that of one step's sampling noise
+
+_grid = [(1, 0.0, QUIET_PRIOR)] + [
+    (duration, strength, (1 - QUIET_PRIOR) * prior / len(_STRENGTHS))
+    for duration, prior in _DURATION_PRIORS.items()
+    for strength in _STRENGTHS
+    if strength * duration > 0.2
+]
+DURATION, STRENGTH, _PRIOR = np.array(_grid).T
+
+
+def shock_variance(steps: Floats | Ints) -> Floats:
+    """(..., models): the variance that each model's shock adds to a sum of so many steps, divided by their number."""
+    length = np.asarray(steps, np.float64)[..., None]
+    short, long = np.minimum(length, DURATION), np.maximum(length, DURATION)
+    result: Floats = STRENGTH * (short - (short**2 - 1) / (3 * long))  # of a moving average of independent kicks
+    return result
+
+
+_ENERGY = 1 + 2 * shock_variance(SCALES) - shock_variance(2 * SCALES)  # (scales, models), expected
+_LOG_LIKELIHOOD = -0.5 * np.concatenate((np.log(_ENERGY), 1 / _ENERGY))
+
+
+def running_energy(scores: Floats) -> Floats:
+    """(steps + 1, series, scales): the energy of the wavelets that lie within the first so many steps."""
+    running = np.zeros((len(scores) + 1, scores.shape[1]))
+    scores.cumsum(axis=0, out=running[1:])
+    energy = np.zeros((len(SCALES), *running.shape))
+    for row, scale in zip(energy, SCALES.tolist(), strict=True):
+        if 2 * scale <= len(scores):
+            row[2 * scale :] = (running[2 * scale :] - 2 * running[scale:-scale] + running[: -2 * scale]) ** 2
+    return energy.cumsum(axis=1).transpose(1, 2, 0) / (2 * SCALES)
+
+
+def log_weights(energy: Floats, start: Ints, cut: Ints, stop: Ints) -> Floats:
+    """(..., series, models): log posterior, up to a constant, from steps [start, stop) with a break allowed at `cut`."""
+    total, count = np.zeros(()), np.zeros(())
+    for begin, end in ((start, cut), (cut, stop)):
+        skipped = np.minimum(begin[..., None] + 2 * SCALES - 1, end[..., None])
+        total = total + energy[end] - energy[skipped, :, np.arange(len(SCALES))].swapaxes(-1, -2)
+        count = count + end[..., None] - skipped
+    independent = count * np.minimum(1, OVERLAP_GAIN / (2 * SCALES))
+    independent = (independent / (1 + independent / MOST_WAVELETS))[..., None, :]
+    weighted = total * (independent / np.maximum(count, 1)[..., None, :])
+    features = np.concatenate((np.broadcast_to(independent, weighted.shape), weighted), axis=-1)
+    result: Floats = features @ _LOG_LIKELIHOOD + np.log(_PRIOR)
+    return result
+
+
+def model_weights(scores: Floats, cut: int) -> Floats:
+    """(series, models): the posterior given all of `scores` (steps, series), with a break allowed at `cut`."""
+    logs = log_weights(running_energy(scores), np.array(0), np.array(cut), np.array(len(scores)))
+    weights = np.exp(logs - logs.max(axis=-1, keepdims=True))
+    result: Floats = weights / weights.sum(axis=-1, keepdims=True)
+    return result
