@@ -47,7 +47,7 @@ class Task:
 
     def __init__(self, context: Context) -> None:
         self.context, self.settings = context, context.settings
-        self.vitals = Vitals(turned_at=time.time())
+        self.vitals = Vitals(turned_at=time.time(), restoring=True)
 
     def take_over(self, session: Session) -> Iterator[None]:
         """Get ready for `session.positions`, yielding often. It is dropped midway if the group rebalances."""

@@ -50,7 +50,7 @@ class Batch:
 
 
 class Session:
-    """A Kafka error ends the session. The next one starts from the committed offsets, so nothing is ever sought back."""
+    """A Kafka error ends the session. The next starts from the committed offsets, so nothing is ever sought back."""
 
     def __init__(
         self, settings: Settings, group: str, vitals: Vitals, is_stopping: Callable[[], bool], largest_record: int

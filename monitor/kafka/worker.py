@@ -46,7 +46,7 @@ class Worker:
         self.stopping = Event()
         self._settings = settings
         self._board, self._has_report = Board(settings), False
-        self._live = Vitals(turned_at=time.time())
+        self._live = Vitals(turned_at=time.time(), restoring=True)
         self._tasks: list[Task] = []
         self._threads: list[Thread] = []
         self._broker_seen_at = -float("inf")
@@ -72,7 +72,7 @@ class Worker:
         _in_background(lambda: self._probe(context), "probe")
 
     def supervise(self, seconds: float) -> None:
-        """Listen to the live process for a while. The worker ends with it; other stages may stop and leave it serving."""
+        """Listen to the live process for a while. The worker ends with it, but outlasts any other stage."""
         with suppress(EOFError, OSError):
             if self._pipe.poll(seconds):
                 self._live = wire.unpack(self._pipe.recv_bytes(), Vitals)
@@ -101,7 +101,10 @@ class Worker:
     def vitals(self) -> dict[str, Vitals]:
         broker_up = time.monotonic() - self._broker_seen_at < 3 * _PROBE_SECONDS
         loops = {Live.name: self._live, **{task.name: task.vitals for task in self._tasks}}
-        return {name: replace(vitals, broker_up=broker_up) for name, vitals in loops.items()}
+        loops = {name: replace(vitals, broker_up=broker_up) for name, vitals in loops.items()}
+        if Judging.name in loops:
+            loops[Judging.name].restoring |= not self._has_report
+        return loops
 
     def _follow_reports(self) -> None:
         topics = names(self._settings)
