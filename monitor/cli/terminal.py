@@ -16,15 +16,18 @@ MOST_VERDICTS = 8
 MOST_ROWS = 25
 MOST_INCIDENTS = 3
 MOST_EXAMPLES = 5
+UNWRAPPED = 10_000  # columns: in a pipe or a log, each sentence stays on one line
 STYLES = {"drifting": "bold red", "stale": "yellow", "warning": "yellow", "warming_up": "cyan", "ok": "green"}
 SCORE_HEADINGS = ("pairs", "Brier", "calibrated", "slope", "intercept")
 
 
 def print_report(report: Report) -> None:
     console = Console(highlight=False, markup=False, emoji=False)
+    if not console.is_terminal:
+        console.width = UNWRAPPED
     streams = worst_first(report)
     for name, stream in streams[:MOST_VERDICTS]:
-        _print_stream(console, name, stream)
+        _print_stream(console, name, stream, report.warnings)
     if len(streams) == 1:
         console.print(_periods_table(streams[0][1]), "")
     elif streams:
@@ -44,7 +47,7 @@ def plain(text: str, style: str = "") -> Text:
     return Text("".join(c if c.isprintable() else repr(c)[1:-1] for c in text), style)
 
 
-def _print_stream(console: Console, name: str, stream: StreamReport) -> None:
+def _print_stream(console: Console, name: str, stream: StreamReport, common_warnings: list[Notice]) -> None:
     console.print(plain(name, "bold"), _standing(stream))
     _print_indented(console, plain(stream.verdict))
     if stream.needs and stream.needs.rstrip(".") not in stream.verdict:
@@ -55,7 +58,7 @@ def _print_stream(console: Console, name: str, stream: StreamReport) -> None:
         _print_indented(console, _incident(incident))
     if (opened := stream.open_incident) and opened.advice and opened.advice not in stream.verdict:
         _print_indented(console, Text.assemble(("What to do: ", "bold"), plain(opened.advice)))
-    _print_warnings(console, [notice for notice in stream.warnings if notice.message not in stream.verdict])
+    _print_warnings(console, [notice for notice in stream.warnings if notice not in common_warnings])
     console.print()
 
 
@@ -107,7 +110,7 @@ def _scores(summary: Summary) -> tuple[str, ...]:
 def _periods_table(stream: StreamReport) -> Table:
     table = _table("period", Column("from", overflow="fold"))
     for name, summary in (("window", stream.window), ("baseline", stream.baseline), ("overall", stream.overall)):
-        if summary.n or name == "overall":
+        if (summary.n and summary.start) or name == "overall":
             table.add_row(name, moment(summary.start), *_scores(summary))
     return table
 

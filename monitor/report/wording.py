@@ -12,6 +12,7 @@ SECONDS_PER_DAY = 86_400
 STANDINGS = ("drifting", "stale", "warning", "warming_up", "ok")
 LABELS = {
     "warming_up": "warming up",
+    "warning": "ok with warnings",
     "too_high": "too high",
     "too_low": "too low",
     "resolution_lost": "resolution lost",

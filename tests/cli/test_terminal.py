@@ -9,7 +9,6 @@ from tests.reports import incident, report_of, stream_report
 
 @pytest.fixture
 def printed(capsys, monkeypatch):
-    monkeypatch.setenv("COLUMNS", "80")
     monkeypatch.delenv("FORCE_COLOR", raising=False)
 
     def run(report):

@@ -13,7 +13,8 @@ from monitor.web.page.periods import Period
 
 Z_95 = 1.96
 CROWDED = 0.6  # where one decile holds more of the pairs than this, deciles would hide the curve
-GROUPS_WHEN_CROWDED = 8
+PAIRS_PER_GROUP = 20  # with fewer on average, deciles would show only noise
+FEWEST_GROUPS, MOST_GROUPS = 2, 8  # where they replace deciles
 TRUSTED_WIDTH = 0.4  # a group whose interval is wider says little: it is drawn faintly and the line passes it by
 
 
@@ -43,7 +44,8 @@ def reliability(history: History, period: Period) -> Diagram | None:
     by_bin = history.cells.total(BINS, *period)[0]
     if not by_bin.any():
         return None
-    by_decile = bool(np.bincount(DECILE_OF_BIN, by_bin, DECILES).max() <= CROWDED * by_bin.sum())
+    fullest, total = np.bincount(DECILE_OF_BIN, by_bin, DECILES).max(), by_bin.sum()
+    by_decile = bool(fullest <= CROWDED * total and total >= DECILES * PAIRS_PER_GROUP)
     _, by_step = history.cells.dense(DECILE_OF_BIN if by_decile else _equal_groups(by_bin), *period)
     by_step = by_step[:, :, by_step[0].any(axis=0)]
     n, positives, p, _, calibrated = by_step.sum(axis=1)
@@ -68,4 +70,4 @@ def wilson(rate: Floats, n: Floats) -> tuple[Floats, Floats]:
 
 def _equal_groups(by_bin: Floats) -> Ints:
     middles = (by_bin.cumsum() - by_bin / 2) / by_bin.sum()
-    return np.asarray(middles * GROUPS_WHEN_CROWDED, np.int64)
+    return np.asarray(middles * np.clip(by_bin.sum() // PAIRS_PER_GROUP, FEWEST_GROUPS, MOST_GROUPS), np.int64)
