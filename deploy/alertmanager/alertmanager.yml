@@ -22,7 +22,7 @@ inhibit_rules:
   - source_matchers: ['alertname = "CalmonStuck"']
     target_matchers: ['alertname =~ "CalmonLagging|CalmonOutcomesStopped|CalmonLowCoverage|CalmonStreamStale"']
     equal: [cluster, namespace, job]
-  - source_matchers: ['alertname = "CalmonStructuralDrift"']
+  - source_matchers: ['alertname =~ "CalmonStructuralDrift|CalmonStreamStale"']
     target_matchers: ['alertname =~ "CalmonDecilesDrifting|CalmonDecileDrift|CalmonStandingMiscalibration|CalmonCalibratorCreep"']
     equal: [cluster, namespace, job, stream]
   - source_matchers: ['alertname = "CalmonOutcomesStopped"']

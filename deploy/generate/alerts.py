@@ -21,6 +21,7 @@ MEMORY = "1h"
 # A warning outlasts its condition by this long, which carries it over a restart and keeps it from flapping.
 LINGER = "15m"
 
+SETTLED_SECONDS = 60
 REJECTED_SHARE = 0.01
 LAG_SECONDS = 300
 MEMORY_SHARE = 0.9
@@ -75,7 +76,10 @@ _DRIFT = f"""max by ({STREAM}) (
   )
 )"""
 
-_DOWN = f"""0 * group by ({DEPLOYMENT}) (calmon_worker_info)
+# A worker counts once it has stayed up a while: one that crashes at every start answers a scrape now and then.
+_DOWN = f"""0 * group by ({DEPLOYMENT}) (
+  calmon_worker_info unless on ({WORKER}) (time() - calmon_worker_start_timestamp_seconds < {SETTLED_SECONDS})
+)
 or
 group by ({DEPLOYMENT}) (last_over_time(calmon_worker_info[1d]) or up{{job=~".*calmon.*"}} == 0)"""
 
@@ -120,7 +124,7 @@ PAGES = (
         "CalmonDown",
         "critical",
         _DOWN,
-        "No calmon worker of {{ $labels.job }} answers",
+        "No calmon worker of {{ $labels.job }} stays up",
         "Predictions are not being calibrated, and drift would go unseen. The inputs wait in Kafka.",
         pending_for="5m",
         lingers_for="5m",

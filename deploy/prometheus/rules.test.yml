@@ -117,16 +117,28 @@ tests:
         exp_alerts:
           - exp_labels: { job: gone, severity: critical }
             exp_annotations:
-              summary: No calmon worker of gone answers
+              summary: No calmon worker of gone stays up
               description: &down Predictions are not being calibrated, and drift would go unseen. The inputs wait in Kafka.
               runbook: docs/runbook.md#calmondown
           - exp_labels: { job: calmon-never-started, severity: critical }
             exp_annotations:
-              summary: No calmon worker of calmon-never-started answers
+              summary: No calmon worker of calmon-never-started stays up
               description: *down
               runbook: docs/runbook.md#calmondown
     promql_expr_test:
       - { expr: 'count_over_time(ALERTS{alertname="CalmonStuck",alertstate="firing"}[1h])', eval_time: 30m }
+
+  - name: a worker that keeps crashing is down, although it answers, and one that restarts once is not
+    interval: 1m
+    input_series:
+      - { series: 'calmon_worker_info{job="crashing",instance="a"}', values: 1x10 }
+      - { series: 'calmon_worker_start_timestamp_seconds{job="crashing",instance="a"}', values: -5+60x10 }
+      - { series: 'calmon_worker_info{job="restarted",instance="a"}', values: 1x10 }
+      - { series: 'calmon_worker_start_timestamp_seconds{job="restarted",instance="a"}', values: -999x3 235x6 }
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="CalmonDown",alertstate="firing"})
+        eval_time: 10m
+        exp_samples: [{ labels: '{job="crashing"}', value: 1 }]
 
   - name: a report that grows old is a stuck judge
     interval: 1m

@@ -53,6 +53,11 @@ class Totals(NamedTuple):
     settings: Settings
 
 
+class Process(NamedTuple):
+    settings: Settings
+    started_at: float
+
+
 def _field(name: str, help: str, path: str) -> Metric[Any]:
     return Metric(name, help, attrgetter(path), type="counter" if name.endswith("_total") else "gauge")
 
@@ -252,17 +257,18 @@ TOTALS = Section[Totals](
     ),
 )
 
-WORKER = Section[Settings](
+WORKER = Section[Process](
     "The worker",
     None,
     (
         Metric(
             "calmon_worker_info",
             "The worker's --name and release.",
-            lambda settings: {(settings.name, _release()): 1},
+            lambda process: {(process.settings.name, _release()): 1},
             ("name", "version"),
         ),
-        _field("calmon_join_memory_limit_bytes", "The worker's join.max_memory.", "join.max_memory"),
+        _field("calmon_worker_start_timestamp_seconds", "When the worker started.", "started_at"),
+        _field("calmon_join_memory_limit_bytes", "The worker's join.max_memory.", "settings.join.max_memory"),
     ),
 )
 

@@ -4,6 +4,7 @@ A thousand streams have over 100,000 series, and the scrape shares its interpret
 written directly, which is many times quicker than through prometheus_client, and kept until a stream's report changes.
 """
 
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from functools import lru_cache
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple
 from monitor.report.document import Report, StreamReport
 from monitor.settings import Settings
 from monitor.web import catalogue
-from monitor.web.catalogue import Histogram, Metric, Section, Subject, Totals, Value
+from monitor.web.catalogue import Histogram, Metric, Process, Section, Subject, Totals, Value
 from monitor.web.status import Worker
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -29,14 +30,14 @@ class _Written(NamedTuple):
 class Collector:
     def __init__(self, worker: Worker, settings: Settings) -> None:
         self._worker = worker
-        self._settings = settings
+        self._process = Process(settings, time.time())
         self._streams: dict[str, _Written] = {}
         self._lock = Lock()
 
     def scrape(self) -> bytes:
         vitals = self._worker.vitals()
         families = [
-            *_families(catalogue.WORKER, {"": self._settings}),
+            *_families(catalogue.WORKER, {"": self._process}),
             *_families(catalogue.STAGES, vitals),
             *_families(catalogue.LATENCY, {stage: vitals[stage] for stage in vitals.keys() & {"calibrate"}}),
         ]
@@ -48,7 +49,7 @@ class Collector:
 
     def _from_report(self, report: Report) -> Iterator[bytes]:
         self._streams = {name: self._written(name, stream) for name, stream in report.streams.items()}
-        yield from _families(catalogue.TOTALS, {"": Totals(report, self._settings)})
+        yield from _families(catalogue.TOTALS, {"": Totals(report, self._process.settings)})
         calibrators = {stream.calibrator.pool: stream.calibrator for stream in report.streams.values()}
         yield from _families(catalogue.CALIBRATORS, calibrators)
         for index, metric in enumerate(_STREAM_METRICS):

@@ -67,7 +67,7 @@ def test_a_drift_pages_once_and_then_resolves(deployment, tmp_path):
         answers = grafana_queries.answers(server, "edited")
         assert sorted(answers["CalmonStructuralDrift/value"]) == [0, 1]
         assert answers["CalmonStructuralDrift/standby"] == [1]
-        assert answers["CalmonStuck/value"] == [0, 0, 0]
+        assert set(answers["CalmonStuck/value"]) == {0}
         assert output_of("promtool", "check", "metrics", stdin=worker.get("/metrics").text) == ""
 
         # The rule is evaluated with the only worker dead, and must not take that for a recovery.

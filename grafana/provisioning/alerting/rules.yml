@@ -134,7 +134,9 @@ groups:
       model:
         refId: value
         expr: |-
-          0 * group by (cluster, namespace, job) (calmon_worker_info)
+          0 * group by (cluster, namespace, job) (
+            calmon_worker_info unless on (cluster, namespace, job, instance) (time() - calmon_worker_start_timestamp_seconds < 60)
+          )
           or
           group by (cluster, namespace, job) (last_over_time(calmon_worker_info[1d]) or up{job=~".*calmon.*"} == 0)
         instant: true
@@ -165,7 +167,7 @@ groups:
     labels:
       severity: critical
     annotations:
-      summary: No calmon worker of {{ $labels.job }} answers
+      summary: No calmon worker of {{ $labels.job }} stays up
       description: Predictions are not being calibrated, and drift would go unseen. The inputs wait in Kafka.
       runbook: docs/runbook.md#calmondown
     notification_settings:
