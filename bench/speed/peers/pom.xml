@@ -1,0 +1,20 @@
+<project>
+  <!-- Names the jars that StreamsJob.java needs. -->
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>calmon</groupId>
+  <artifactId>streams-peer</artifactId>
+  <version>0</version>
+  <packaging>pom</packaging>
+  <dependencies>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>kafka-streams</artifactId>
+      <version>4.4.0</version>
+    </dependency>
+    <dependency>
+      <groupId>org.slf4j</groupId>
+      <artifactId>slf4j-simple</artifactId>
+      <version>1.7.36</version>
+    </dependency>
+  </dependencies>
+</project>
