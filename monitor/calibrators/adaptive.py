@@ -19,13 +19,15 @@ from monitor.stats.isotonic import isotonic
 CHANGE_CHANCE = 1 / 400  # at each step, beforehand
 PERIODS = 8  # starting points kept
 _LONGEST_GAP = 30  # steps of silence beyond which a change gets no likelier
-_MOST_PAIRS = 20_000  # of a step: more would measure that step's quirks, not the pool
+_MOST_INFORMATION = 4000  # of a step, about 20,000 even bets: more would measure that step's quirks, not the pool
 _TRAFFIC_KEPT = 0.95
 _MERGE_POWER = 0.25  # how far belief, rather than even spacing, decides which starting points are kept
 _PRIOR_PAIRS = 20.0  # how many pairs in a bin outweigh the candidate, in choosing where to measure curvature
 _FARTHEST_PULL = 8.0  # logits: one wrong "certain" forecast asks for no more than this
 _LEAST_SLOPE = 0.01  # of the table in logits, so that it keeps the order of forecasts
-_TAIL_PULL = 3.0  # where the last inner knot is pulled in by this many logits, the tail beyond it is flat
+# Beyond the last inner knot the table keeps slope 1, as rare events need. It flattens as that knot is pulled in from
+# the first of these many logits to the second: then "certain" is wrong too often for more nines to mean anything.
+_TAIL_PULLS = (1.5, 3.5)
 
 _SIZE = len(INNER_KNOTS)
 _PLACES = np.arange(_SIZE, dtype=np.float64)
@@ -78,7 +80,7 @@ class Adaptive(Struct, tag="adaptive", array_like=True):
         seen = (q + residuals / (pairs.n + _PRIOR_PAIRS)).clip(1e-15, 1 - 1e-15)
         distance = np.log(seen / (1 - seen)) - logits
         per_pair = np.divide(seen - q, distance, out=q * (1 - q), where=np.abs(distance) > 1e-4)
-        worth = min(pairs.worth, _MOST_PAIRS / pairs.n.sum())
+        worth = min(pairs.worth, _MOST_INFORMATION / float(pairs.n @ per_pair))
         curvature = worth * np.maximum(pairs.n * per_pair, np.abs(residuals) / _FARTHEST_PULL)
         information = (hats.T * curvature) @ hats
         return information, worth * residuals @ hats + information @ (self.logits[1:-1] - INNER_KNOTS)
@@ -101,9 +103,8 @@ class Adaptive(Struct, tag="adaptive", array_like=True):
             weights = self.traffic / self.traffic.sum() + 1e-6  # knots that no forecast comes near give way
             logits = isotonic(level * weights, weights) + rise
         reach = KNOTS[-1] - KNOTS[-2]
-        low, high = (
-            reach * min(1, max(_LEAST_SLOPE, 1 - (INNER_KNOTS[-1] - end) / _TAIL_PULL))
-            for end in (-logits[0], logits[-1])
+        low, high = reach * np.interp(
+            (logits[0] - INNER_KNOTS[0], INNER_KNOTS[-1] - logits[-1]), _TAIL_PULLS, (1, _LEAST_SLOPE)
         )
         return np.concatenate(([logits[0] - low], logits, [logits[-1] + high]))
 

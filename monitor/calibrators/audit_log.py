@@ -1,8 +1,45 @@
 """A pool's events, as people read them."""
 
+from msgspec import Struct
+
+from monitor.calibrators.orders import version_event
 from monitor.calibrators.registry import Event, PoolLog
+from monitor.calibrators.table import Table
 from monitor.instants import to_datetime
 from monitor.report.calibration import Promotion
+
+
+class PoolListing(Struct):
+    pool: str
+    version: int  # being served
+    pinned: bool
+    newest: int
+    awaiting_approval: bool
+    history: list[Promotion]
+
+
+class Version(Struct):
+    """One version. With its `raw` and `calibrated`, this is also a file that `import` reads."""
+
+    pool: str
+    version: int
+    served: bool
+    pinned: bool
+    method: str
+    history: list[Promotion]
+    raw: list[float]
+    calibrated: list[float]
+
+
+def listing(pool: str, log: PoolLog) -> PoolListing:
+    return PoolListing(pool, log.version, log.pinned, log.newest, log.awaiting_approval, promotions(log))
+
+
+def version_of(pool: str, log: PoolLog, version: int) -> tuple[Version, Table]:
+    event, served = version_event(log, version), version == log.version
+    table, history = event.curve.table(), [entry for entry in promotions(log) if entry.version == version]
+    points = table.raw.tolist(), table.calibrated.tolist()
+    return Version(pool, version, served, served and log.pinned, event.method, history, *points), table
 
 
 def promotions(log: PoolLog) -> list[Promotion]:
@@ -15,6 +52,7 @@ def describe(version: int, took_effect: bool, event: Event) -> Promotion:
         at=to_datetime(event.at_ms),
         action=event.action,
         method=event.method,
+        by=event.by,
         promoted_by=event.by if took_effect else None,
         served_raw=list(event.exempt),
     )

@@ -1,12 +1,13 @@
-"""A candidate is served only after it has beaten what is served, on pairs that neither was fitted on."""
+"""A candidate is served only after it has beaten both what is served and raw forecasts, on later pairs."""
 
 import numpy as np
 from msgspec import Struct, field
 
 from monitor.arrays import Floats
 from monitor.calibrators.pairs import Pairs
-from monitor.calibrators.table import KNOTS, Curve, Table
+from monitor.calibrators.table import KNOTS, MARGIN, Curve, Table
 from monitor.stats.bins import BINS, logit, sigmoid
+from monitor.stats.logistic import NOTHING
 
 # The lead in log loss that a candidate needs, in nats: to replace raw forecasts, and to replace another table.
 FIRST_LEAD, NEXT_LEAD = 3.0, 0.1
@@ -36,19 +37,24 @@ class Gate(Struct, array_like=True):
     def is_ahead(self, needed_lead: float) -> bool:
         return self.lead > needed_lead and bool(self.briers[2] < self.briers[1])
 
+    @property
+    def beats_raw(self) -> bool:
+        return bool(self.briers[2] < self.briers[0])
+
     def distance(self, old: Table, new: Table) -> tuple[float, float]:
-        """The root mean square move of recent forecasts: in probability, and in logits."""
+        """The root mean square move of recent forecasts: in probability, and in logits weighted by information."""
         n, p = occupied(self.traffic)
         before, after = old.apply(p), new.apply(p)
-        squared, middle = n @ (after - before) ** 2, (before + after) / 2
-        if not squared:
+        squares, middle = (after - before) ** 2, (before + after) / 2
+        if not squares.any():
             return 0.0, 0.0
-        return float(np.sqrt(squared / n.sum())), float(np.sqrt(squared / (n @ (middle * (1 - middle)) ** 2)))
+        variances = np.maximum(middle * (1 - middle), MARGIN)
+        return float(np.sqrt(n @ squares / n.sum())), float(np.sqrt(n @ (squares / variances) / (n @ variances)))
 
 
 def occupied(sums: Floats) -> tuple[Floats, Floats]:
     """Counts and mean p, of the bins that have any."""
-    n, p = sums[:, sums[0] > 1e-9]
+    n, p = sums[:, sums[0] > NOTHING]
     return n, p / n
 
 

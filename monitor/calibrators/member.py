@@ -5,6 +5,7 @@ from msgspec import Struct
 
 from monitor.calibrators.pairs import Pairs
 from monitor.calibrators.table import Table
+from monitor.stats.logistic import NOTHING
 
 LEAST_COVERAGE = 0.5  # below it, the forecasts that get outcomes may be unlike the rest
 IMPROBABLE_RUN = 10.0  # outcomes of a class that were due and did not come: by chance, one run in 20,000
@@ -40,10 +41,10 @@ class Member(Struct, array_like=True):
         """Take a step's totals, and say whether it may be learned from."""
         self.resolved = _COVERAGE_KEPT * self.resolved + n
         self.emitted = _COVERAGE_KEPT * self.emitted + emitted
-        if not n:
+        if n <= NOTHING:
             return False
         ones, zeros = worth * positives, worth * (n - positives)
-        side = 0 if min(ones, zeros) > 1e-9 * n else 1 if ones > zeros else -1
+        side = 0 if min(ones, zeros) > NOTHING else 1 if ones > zeros else -1
         if side and side * self.run >= 0:
             self.run += side * worth * n
         else:

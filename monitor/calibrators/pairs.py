@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from monitor.arrays import Floats, Ints
+from monitor.stats.logistic import NOTHING
 from monitor.stats.sums import sum_by_key
 
 _LEAST = 1e-12  # keeps the log loss of a raw 0 or 1 finite
@@ -23,8 +24,9 @@ class Pairs(NamedTuple):
 
     @classmethod
     def of_sums(cls, bins: Ints, sums: Floats, worth: float = 1.0) -> "Pairs":
-        n, positives, p, logit = sums[:4]
-        return cls(bins, n, positives, p / n, logit / n, worth)
+        has_any = sums[0] > NOTHING
+        n, positives, p, logit = sums[:4, has_any]
+        return cls(bins[has_any], n, positives, p / n, logit / n, worth)
 
     @classmethod
     def together(cls, parts: Sequence["Pairs"]) -> "Pairs":

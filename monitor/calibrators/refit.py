@@ -1,15 +1,16 @@
 """What a pool should be served, step by step: score the candidate, promote it if it has earned that, then learn."""
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from monitor.arrays import Floats
 from monitor.calibrators.adaptive import Adaptive
 from monitor.calibrators.classic import FIRST_WEEK_SHARE, WEEK_STEPS, Classic
 from monitor.calibrators.gate import FIRST_LEAD, NEXT_LEAD, USEFUL_MOVE, Gate, blend
 from monitor.calibrators.pairs import Pairs
-from monitor.calibrators.table import Curve, Table
+from monitor.calibrators.table import IDENTITY, KNOTS, Curve, Table
 
 LARGEST_MOVE = 0.05  # root mean square, in probability, of one adaptive promotion
+_RAW = Curve.of_logits(KNOTS)  # the identity, but for never giving exactly 0 or 1
 
 
 class Choice(Struct, array_like=True):
@@ -40,22 +41,26 @@ class Refit(Struct, array_like=True):
         self.learner.learn(step, pairs)
 
     def _consider(self, step: int, candidate: Table, take_effect: bool) -> None:
-        curve = self.learner.candidate
-        if curve is None or not self.gate.is_ahead(FIRST_LEAD if self.incumbent == Curve() else NEXT_LEAD):
+        gate, curve, incumbent = self.gate, self.learner.candidate, self.incumbent.table()
+        if curve is None or not gate.is_ahead(FIRST_LEAD if self.incumbent in (Curve(), _RAW) else NEXT_LEAD):
             return
-        incumbent = self.incumbent.table()
-        points, logits = self.gate.distance(incumbent, candidate)
+        points, logits = gate.distance(incumbent, candidate)
         if logits < USEFUL_MOVE:
             return
-        self.choice = Choice(curve, self.learner.fitted_on, self.gate.briers, self.gate.trial)
-        self.gate.lead = 0.0
+        gate.lead, briers = 0.0, gate.briers
+        if not gate.beats_raw:
+            if gate.distance(IDENTITY, candidate)[0] > points / 2:
+                return
+            # The candidate is well on its way back to raw forecasts, and they did better still.
+            curve, briers, points = _RAW, briers[[0, 1, 0]], gate.distance(incumbent, IDENTITY)[0]
+        self.choice = whole = Choice(curve, self.learner.fitted_on, briers, gate.trial)
         if not take_effect:
             return
         share = LARGEST_MOVE / points
         if isinstance(self.learner, Classic):
-            share, self.unblended, self.unblended_at = FIRST_WEEK_SHARE, self.choice, step + WEEK_STEPS
+            share, self.unblended, self.unblended_at = FIRST_WEEK_SHARE, whole, step + WEEK_STEPS
         self.incumbent = blend(incumbent, curve, share)
-        self.choice = Choice(self.incumbent, self.learner.fitted_on, self.gate.briers, self.gate.trial)
+        self.choice = structs.replace(whole, curve=self.incumbent)
 
     def serve(self, curve: Curve) -> None:
         """Somebody else has decided what is served: candidates must now beat that."""

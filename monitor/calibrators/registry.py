@@ -56,6 +56,10 @@ class Event(msgspec.Struct, frozen=True, array_like=True):
         return f"{pool}/{xxhash.xxh3_64_hexdigest(value)}".encode(), value
 
 
+def pool_of(key: bytes) -> str:
+    return key.rpartition(b"/")[0].decode(errors="replace")
+
+
 class PoolLog:
     """What one pool's events add up to."""
 
@@ -112,10 +116,10 @@ class Registry:
         """Take the topic's next record. One that was seen before changes nothing."""
         if value is None:
             return
-        name, slash, token = (key or b"").rpartition(b"/")
+        _, slash, token = (key or b"").rpartition(b"/")
         if not slash or len(token) != _TOKEN_LENGTH:
             raise StoredDataError("the calibrators topic holds a record that calmon did not write")
-        pool = name.decode(errors="replace")
+        pool = pool_of(key)
         if pool not in self.pools:
             self.pools[pool] = PoolLog(self._remember)
         self.pools[pool].add(token, value)

@@ -12,6 +12,7 @@ class Promotion(Struct, kw_only=True):
     at: datetime
     action: str = "fit"  # fit, import, promote, rollback, pin or unpin
     method: str
+    by: str = ""  # who wrote the entry: an operator, or "gate"
     promoted_by: str | None = None  # None: a candidate that has not been served
     data_start: datetime | None = None
     data_end: datetime | None = None

@@ -18,7 +18,7 @@ from monitor.settings import CalibrationSettings
 from monitor.stats.bins import BINS, DECILE_OF_BIN, DECILES
 from monitor.stats.correlation import repetition
 from monitor.stats.history import History
-from monitor.stats.logistic import fit_line, why_no_line
+from monitor.stats.logistic import NOTHING, fit_line, why_no_line
 from monitor.stats.ripeness import WINDOW_STEPS, Ripeness, window_of
 
 _SHOWN_RAW = np.r_[0, 0.01, 0.025, np.arange(1, 20) / 20, 0.975, 0.99, 1]
@@ -46,9 +46,9 @@ def report_calibrator(
 ) -> tuple[CalibratorReport, list[Notice]]:
     log, (version, table) = registry.log(pool), registry.served(pool, stream)
     start, stop = (0, 0) if ripeness.newest is None else window_of(ripeness)
-    sums = history.cells.total(BINS, start, stop)
-    bins = np.flatnonzero(sums[0])
-    window = Pairs.of_sums(bins, sums[:, bins], 1 / repetition(history, start, stop))
+    window = Pairs.of_sums(
+        np.arange(BINS), history.cells.total(BINS, start, stop), 1 / repetition(history, start, stop)
+    )
     found = (
         _one_class(history),
         _low_coverage(standing.member),
@@ -101,7 +101,7 @@ def _one_class(history: History) -> Notice | None:
     _, sums = history.by_step()
     recent = np.flatnonzero(sums["n"])[-WINDOW_STEPS:]
     n, positives, surprise = (float(sums[name][recent].sum()) for name in ("n", "positives", "log_loss"))
-    if 1e-9 * n < positives < (1 - 1e-9) * n or min(n, surprise) < IMPROBABLE_RUN:
+    if NOTHING < positives < n - NOTHING or min(n, surprise) < IMPROBABLE_RUN:
         return None
     seen = int(positives > n / 2)
     message = (

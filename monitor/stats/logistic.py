@@ -8,12 +8,12 @@ from monitor.stats.bins import sigmoid
 _ITERATIONS = 60
 _TOLERANCE = 1e-4  # of Newton's last step; the error left is about its square
 _LONGEST_MOVE = 4.0  # in logits at any cell: a full Newton step can overshoot where q is near 0 or 1
-_SLACK = 1e-9  # weighted sums that should be equal differ by rounding
+NOTHING = 1e-6  # of a pair: what rounding leaves of weighted sums that should cancel
 
 
 def why_no_line(n: Floats, positives: Floats) -> str | None:
     """Why no finite line fits these cells, which are in order of p."""
-    has_positives, has_negatives = np.flatnonzero(positives > _SLACK), np.flatnonzero(n - positives > _SLACK * n)
+    has_positives, has_negatives = np.flatnonzero(positives > NOTHING), np.flatnonzero(n - positives > NOTHING)
     if not len(n):
         return "every forecast is exactly 0 or 1"
     if not len(has_positives) or not len(has_negatives):

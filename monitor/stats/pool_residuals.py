@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from monitor.arrays import Floats, Mask
 from monitor.stats.bins import BINS, DECILE_OF_BIN, DECILES
 from monitor.stats.history import History
 from monitor.stats.residuals import FEWEST_PAIRS, LEVEL, TILT, residuals
@@ -11,6 +12,17 @@ from monitor.stats.ripeness import Ripeness
 
 COMPARED_STEPS = 90
 _Z = 4.0  # a pool may have hundreds of streams, each tested at every report
+_OUTLIER_POINTS = 0.03  # root mean square, beyond noise
+
+
+def _outliers(n: Floats, residual: Floats) -> Mask:
+    """Streams far from the median of three or more. Left in, they would make all the others look odd as well."""
+    if len(n) < 3:
+        return np.zeros(len(n), np.bool_)
+    means = np.ma.masked_array(residual / np.maximum(n, 1), n < 1)
+    squares = (n * (means - np.ma.median(means, axis=0)) ** 2).filled(0)
+    noise = 0.5 * (n >= 1).sum(axis=1)  # twice the most that chance gives a decile on average
+    return np.asarray(squares.sum(axis=1) - noise > _OUTLIER_POINTS**2 * n.sum(axis=1))
 
 
 class PoolResiduals:
@@ -22,13 +34,15 @@ class PoolResiduals:
         for stream, stop in self._stops.items():
             n, positives, p = members[stream][0].cells.total(BINS, stop - COMPARED_STEPS, stop)[:3]
             self._sums[stream] = np.array([np.bincount(DECILE_OF_BIN, sums, DECILES) for sums in (n, positives - p)])
-        self._total = sum(self._sums.values(), np.zeros((2, DECILES)))
+        sums = np.array(list(self._sums.values())).reshape(-1, 2, DECILES)
+        is_usual = ~_outliers(sums[:, 0], sums[:, 1])
+        self._usual, self._total = dict(zip(self._sums, is_usual, strict=True)), sums[is_usual].sum(axis=0)
 
     def differs(self, stream: str, history: History) -> bool:
         if stream not in self._sums:
             return False
         own, stop = self._sums[stream], self._stops[stream]
-        n, residual = self._total - own
+        n, residual = self._total - own * self._usual[stream]
         is_shared = n >= 1
         if n[own[0] > 0].sum() < FEWEST_PAIRS:
             return False

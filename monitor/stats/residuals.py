@@ -8,6 +8,7 @@ from monitor.arrays import Floats
 from monitor.stats.bins import DECILE_OF_BIN, DECILES
 from monitor.stats.correlation import long_run_variance, repetition
 from monitor.stats.history import History
+from monitor.stats.logistic import NOTHING
 
 FEWEST_PAIRS = 50
 LEVEL, TILT, SIGNAL = range(3)
@@ -36,7 +37,7 @@ def residuals(history: History, start: int | None, stop: int | None, offsets: Fl
     """Against the forecasts plus `offsets` by decile, leaving out those that are NaN. None if pairs are few."""
     offsets = np.zeros(DECILES) if offsets is None else offsets
     _, sums = history.cells.dense(DECILE_OF_BIN, start, stop)
-    used = sums[0].any(axis=0) & ~np.isnan(offsets)
+    used = (sums[0].sum(axis=0) > NOTHING) & ~np.isnan(offsets)
     n, positives, p = sums[:3, :, used]  # each (steps, deciles)
     counts, total = n.sum(axis=0), float(n.sum())
     if total < FEWEST_PAIRS:

@@ -9,7 +9,7 @@ from monitor.stats.bins import BINS, DECILE_OF_BIN, DECILES, sigmoid
 from monitor.stats.correlation import long_run_variance, repetition
 from monitor.stats.history import History
 from monitor.stats.isotonic import isotonic
-from monitor.stats.logistic import fit_line, why_no_line
+from monitor.stats.logistic import NOTHING, fit_line, why_no_line
 from monitor.stats.standing import score_notices
 
 __all__ = ["course", "score_notices", "summarise"]
@@ -26,7 +26,7 @@ def summarise(
 ) -> Summary:
     """Scores of steps [start, stop). `exact` has the same pairs, laid out as `cells`, one for each value of p."""
     steps, by_step = history.by_step(start, stop)
-    steps = steps[by_step["n"] > 0]
+    steps = steps[by_step["n"] > NOTHING]
     if len(steps):
         start, stop = int(steps[0]) if start is None else start, int(steps[-1]) + 1 if stop is None else stop
     summary = Summary(
@@ -43,7 +43,7 @@ def summarise(
         float(by_step[loss].sum()) / n for loss in ("brier", "calibrated_brier", "log_loss")
     )
     binned = history.cells.total(BINS, start, stop)
-    cells = binned[:, binned[0] > 0] if exact is None else _in_order(exact)
+    cells = binned[:, binned[0] > NOTHING] if exact is None else _in_order(exact)
     _add_decompositions(summary, binned, cells)
     _add_line(summary, cells, history, start, stop)
     return summary
@@ -58,7 +58,7 @@ def _add_decompositions(summary: Summary, binned: Floats, cells: Floats) -> None
     """Murphy's by decile, and CORP (Dimitriadis, Gneiting and Jordan, 2021) by cell."""
     n, positives, p = (np.bincount(DECILE_OF_BIN, field, DECILES) for field in binned[:3])
     total, rate = n.sum(), positives.sum() / n.sum()
-    n_or_one = np.where(n > 0, n, 1)
+    n_or_one = np.where(n > NOTHING, n, 1)
     summary.ece = float(np.abs(positives - p).sum() / total)
     summary.reliability = float(((positives - p) ** 2 / n_or_one).sum() / total)
     summary.resolution = float(((positives - rate * n) ** 2 / n_or_one).sum() / total)
@@ -75,7 +75,7 @@ def _add_line(summary: Summary, cells: Floats, history: History, start: int | No
         return
     line, covariance = fit_line(n, positives, logit_sum / n)
     step, cell, (n, positives, _, logit_sum, _) = history.cells.rows(start, stop)
-    logits = np.divide(logit_sum, n, out=np.zeros_like(n), where=n > 0)
+    logits = np.divide(logit_sum, n, out=np.zeros_like(n), where=n > NOTHING)
     residuals = (positives - n * sigmoid(line[0] + line[1] * logits)) * ((cell > 0) & (cell < BINS - 1))
     firsts = np.flatnonzero(np.concatenate(([True], step[1:] != step[:-1])))
     influence = covariance @ np.add.reduceat(np.array([residuals, residuals * logits]), firsts, axis=1)

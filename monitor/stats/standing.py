@@ -46,7 +46,7 @@ def _standing(found: Residuals) -> list[Notice]:
         faults.append(f"{'under' if tilt > 0 else 'over'}confident by {100 * abs(tilt):.2g} points")
     if not faults:
         return []
-    message = f"Raw forecasts have been {' and '.join(faults)} from the start. Act on the calibrated probability."
+    message = f"Raw forecasts have been {' and '.join(faults)} from the start."
     return [Notice("standing_miscalibration", message)]
 
 

@@ -1,0 +1,172 @@
+"""`calmon calibrator`: read a pool's audit log, and give orders about what it serves."""
+
+import getpass
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import click
+import msgspec
+from rich.console import Console
+from rich.table import Column, Table
+
+from monitor.calibrators.audit_log import PoolListing, Version, listing, version_of
+from monitor.calibrators.orders import Order, order
+from monitor.calibrators.registry import Event
+from monitor.calibrators.table import Curve, load_calibrator, save_calibrator
+from monitor.cli.options import KAFKA, Command, with_settings
+from monitor.cli.terminal import plain
+from monitor.kafka.registry import ensure_registry, publish_event, read_registry
+from monitor.report.calibration import Promotion
+from monitor.settings import Settings
+
+_SHOWN_RAW = (0, 0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 1)
+_pool = click.argument("pool")
+_version = click.argument("version", type=click.IntRange(0), required=False)
+_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+_by = click.option("--by", metavar="NAME", help="Who to record in the audit log.  [default: your login name]")
+
+
+@click.group("calibrator")
+def command() -> None:
+    """Inspect and control what each pool serves. A stream without a pool is its own pool."""
+
+
+@command.command("list")
+@click.argument("pool", required=False)
+@_json
+@with_settings(*KAFKA)
+def list_versions(settings: Settings, pool: str | None, as_json: bool) -> None:
+    """A pool's audit log, or what every pool serves."""
+    registry = read_registry(settings, pool)
+    pools = [listing(name, registry.log(name)) for name in (sorted(registry.pools) if pool is None else [pool])]
+    if as_json:
+        _print_json(pools if pool is None else pools[0])
+        return
+    if pool is not None and pools[0].history:
+        _print_history(pools[0].history, pools[0].version)
+    for found in pools:
+        _print_standing(found)
+    if not pools:
+        click.echo("No pool has a calibrator yet: all serve raw probabilities (version 0).")
+
+
+@command.command()
+@_pool
+@_version
+@click.option("--save", type=Path, metavar="FILE", help="Write the table for `import` or monitor.load_calibrator.")
+@_json
+@with_settings(*KAFKA)
+def show(settings: Settings, pool: str, version: int | None, save: Path | None, as_json: bool) -> None:
+    """One version's table and evidence; by default the one being served."""
+    log = read_registry(settings, pool).log(pool)
+    shown, table = version_of(pool, log, log.version if version is None else version)
+    if save:
+        save_calibrator(table, save)
+    if as_json:
+        _print_json(shown)
+        return
+    if shown.history:
+        _print_history(shown.history, log.version)
+    points = Table(Column("raw", justify="right"), Column("calibrated", justify="right"), box=None, pad_edge=False)
+    for raw in _SHOWN_RAW:
+        points.add_row(f"{raw:.2f}", f"{table(float(raw)):.4f}")
+    _console().print(points)
+    _print_standing(listing(pool, log))
+
+
+@command.command("import")
+@_pool
+@click.argument("file", type=Path)
+@click.option("--promote", is_flag=True, help="Serve it at once, and pin it.")
+@_by
+@_json
+@with_settings(*KAFKA)
+def import_table(settings: Settings, pool: str, file: Path, promote: bool, by: str | None, as_json: bool) -> None:
+    """Add {"raw": [...], "calibrated": [...]} as a new version. It is linear between its points."""
+    table = load_calibrator(file)
+    if ensure_registry(settings):
+        click.echo(f"No worker has run with --name {settings.name} yet: the table waits for the first.", err=True)
+    curve = Curve.of_points(table.raw, table.calibrated)
+    event = Event("import", _now_ms(), by or _login(), serve=promote, method="imported", curve=curve)
+    _publish(settings, pool, event, as_json)
+
+
+def _order_command(action: Order, help_text: str, *decorators: Callable[[Command], Command]) -> None:
+    def give(settings: Settings, pool: str, by: str | None, as_json: bool, version: int | None = None) -> None:
+        log = read_registry(settings, pool).log(pool)
+        _publish(settings, pool, order(log, action, version, by or _login(), _now_ms()), as_json)
+
+    decorated: Command = give
+    for decorator in reversed((_pool, *decorators, _by, _json, with_settings(*KAFKA))):
+        decorated = decorator(decorated)
+    command.command(action, help=help_text)(decorated)
+
+
+_order_command("promote", "Serve a version, by default the newest. This is how a proposal is approved.", _version)
+_order_command("rollback", "Serve an earlier version, by default the one served before, and pin it.", _version)
+_order_command("pin", "Stop automatic refits from replacing a version, by default the one being served.", _version)
+_order_command("unpin", "Resume automatic refits. The pinned version is served until one beats it.")
+
+
+def _publish(settings: Settings, pool: str, event: Event, as_json: bool) -> None:
+    log = publish_event(settings, pool, event)
+    version = next(number for number, _, stored in log.events() if stored == event)
+    shown, _ = version_of(pool, log, version)
+    if as_json:
+        _print_json(shown)
+        return
+    if event.action == "import":
+        click.echo(
+            f"Imported as version {version}." + ("" if event.serve else " `calmon calibrator promote` serves it.")
+        )
+    _print_standing(listing(pool, log))
+
+
+def _now_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+def _login() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user often has no name
+        return "operator"
+
+
+def _console() -> Console:
+    return Console(highlight=False, width=None if Console().is_terminal else 200)
+
+
+def _print_json(document: PoolListing | Version | list[PoolListing]) -> None:
+    click.echo(msgspec.json.format(msgspec.json.encode(document)))
+
+
+def _print_standing(pool: PoolListing) -> None:
+    text = f"Pool {pool.pool} serves " + (
+        f"version {pool.version}" if pool.version else "raw probabilities (version 0)"
+    )
+    if pool.pinned:
+        text += ", pinned until `calmon calibrator unpin`"
+    if pool.awaiting_approval:
+        text += f"; version {pool.newest} has not been promoted"
+    _console().print(plain(text + "."), soft_wrap=True)
+
+
+def _print_history(history: list[Promotion], served: int) -> None:
+    numbers = (Column(heading, justify="right") for heading in ("held-out pairs", "Brier", "raw Brier"))
+    table = Table("version", "time (UTC)", "action", "method", "by", "fitted on", *numbers, "flips", box=None)
+    for entry in history:
+        cells = (
+            f"{entry.version}{' *' if entry.version == served else ''}",
+            f"{entry.at:%Y-%m-%d %H:%M}",
+            entry.action,
+            entry.method,
+            entry.by + ("" if entry.promoted_by else " (not served)"),
+            f"{entry.data_start:%Y-%m-%d} to {entry.data_end:%Y-%m-%d}" if entry.data_start else "",
+            f"{entry.held_out_pairs:,}" if entry.held_out_pairs else "",
+            *("" if brier is None else f"{brier:.4f}" for brier in (entry.held_out_brier, entry.held_out_raw_brier)),
+            ", ".join(f"{count:,} at {threshold}" for threshold, count in entry.flips.items()),
+        )
+        table.add_row(*map(plain, cells))
+    _console().print(table)
