@@ -43,7 +43,7 @@ class Task:
     linger_seconds: float
     is_live = False  # reads predictions from where the first start found them
     is_busy = False  # has work to go on with, whatever arrives
-    largest_record = LARGEST_INTERNAL_RECORD
+    largest_record = LARGEST_INTERNAL_RECORD  # that its topics take; the broker applies the limit to whole batches
 
     def __init__(self, context: Context) -> None:
         self.context, self.settings = context, context.settings

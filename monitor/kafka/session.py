@@ -13,6 +13,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Produ
 from monitor.errors import CalmonError, StoredDataError
 from monitor.kafka import clients
 from monitor.kafka.start import MEND, Partition
+from monitor.kafka.topics import LARGEST_INTERNAL_RECORD
 from monitor.report.vitals import Vitals
 from monitor.settings import Settings
 
@@ -78,8 +79,8 @@ class Session:
             {
                 "transactional.id": f"{group}.{uuid.uuid4().hex[:12]}",
                 "transaction.timeout.ms": 10_000,
-                "message.max.bytes": largest_record + 1024,
-                "batch.size": min(largest_record, 900_000),
+                "message.max.bytes": max(largest_record, LARGEST_INTERNAL_RECORD) + 1024,
+                "batch.size": min(largest_record, LARGEST_INTERNAL_RECORD) * 9 // 10,
                 "batch.num.messages": 100_000,
                 "queue.buffering.max.messages": 0,
                 "linger.ms": 50,  # a commit flushes at once

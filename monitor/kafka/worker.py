@@ -21,9 +21,10 @@ from monitor import wire
 from monitor.errors import CalmonError
 from monitor.kafka import clients
 from monitor.kafka.board import Board
-from monitor.kafka.intake import Intake, Live
+from monitor.kafka.intake import Intake
 from monitor.kafka.joining import Joining
 from monitor.kafka.judging import Judging
+from monitor.kafka.live import Live
 from monitor.kafka.loop import Context, Loop, Task
 from monitor.kafka.start import Start, ensure_start
 from monitor.kafka.tail import Tail
