@@ -66,7 +66,7 @@ class ExactShard(Shard):
 
     def _keep_pairs(self, label: Ints, p: Floats, y: Floats, served: Floats, weight: Floats) -> None:
         # The bits of a positive float sort as it does, and the sign bit is free to make room for the outcome.
-        self._pairs.add(self._labels.labels, label, p.view(np.uint64) << 1 | y.astype(np.uint64), weight[0] < 0)
+        self._pairs.add(self.labels, label, p.view(np.uint64) << 1 | y.astype(np.uint64), weight[0] < 0)
 
     def process(self, parcels: Sequence[Parcel], now_ms: int) -> Tally:
         tally = super().process(parcels, now_ms)

@@ -16,7 +16,7 @@ from monitor.errors import UsageError
 
 MAX_LINE_BYTES = 2_000_000
 # DuckDB keeps what it has read until it needs the room, so this limit sets an audit's peak memory.
-LEAN_MEMORY = "40MB"
+LEAN_MEMORY = "24MB"
 AMPLE_MEMORY = "2GB"  # for what is not streamed in small pieces: Parquet row groups, JSON, frames and sorts
 
 _NUMPY_TYPES = {"g": np.float64, "l": np.int64, "L": np.uint64, "C": np.uint8}
@@ -104,8 +104,11 @@ class Database:
     def stream(self, subject: str, query: str) -> Generator[dict[str, Any], None, None]:
         """Batches of a query's columns, as arrays and `Texts`. Numbers must not be null."""
         with self.cursor(subject) as cursor:
+            cursor.execute("SET streaming_buffer_size = '1MB'")
             for batch in nanoarrow.c_array_stream(cursor.sql(query)):
-                yield {child.schema.name: _column(child) for child in batch.children}
+                columns = {child.schema.name: _column(child) for child in batch.children}
+                del batch
+                yield columns
 
     def close(self) -> None:
         self.connection.close()

@@ -45,9 +45,9 @@ def spelled_ms(text: str, order: DateOrder | None) -> str:
         ' ' || {hour} || ':' || part.minute || ':' || coalesce(nullif(replace(part.second, ',', '.'), ''), '00')
         || part.zone END"""
     instant = f"epoch_ms(try_cast(({date})::DATE::VARCHAR || {clock} AS TIMESTAMPTZ))"
+    parts = f"regexp_extract({text}, {literal(_PARTS)}, {_PART_NAMES})"
     return f"""CASE WHEN regexp_full_match({text}, {literal(_COMPACT)}) THEN epoch_ms(try_strptime({text}, '%Y%m%d'))
-        WHEN try_cast({text} AS DOUBLE) IS NULL
-        THEN list_transform([regexp_extract({text}, {literal(_PARTS)}, {_PART_NAMES})], lambda part: {instant})[1] END"""
+        WHEN try_cast({text} AS DOUBLE) IS NULL THEN list_transform([{parts}], lambda part: {instant})[1] END"""
 
 
 def date_order(source: Source, cells: list[Cell]) -> DateOrder | None:

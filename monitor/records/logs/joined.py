@@ -1,21 +1,18 @@
 """The records of the two input topics as one log: a row for each forecast, with its outcome if it has one."""
 
-from datetime import datetime
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
-from monitor.arrays import Mask
-from monitor.instants import to_epoch_ms
+from monitor.arrays import Ints
 from monitor.records.fields import ROLES, SIDES, Side, sources
 from monitor.records.logs.database import Database, literal
 from monitor.records.logs.plain import outcome_words, plain_forecasts, plain_outcomes
 from monitor.records.logs.roles import PLAIN_NAMES
 from monitor.records.logs.sources import Cell
 from monitor.records.logs.writing import write_table
-from monitor.records.messages import Decoded, Messages
-from monitor.records.rows import RowBuilder
+from monitor.records.rows import Columns, Rows
 from monitor.records.values import UNRESOLVED
 from monitor.settings import Settings
 
@@ -26,40 +23,33 @@ _ISO = "'%Y-%m-%dT%H:%M:%S.%gZ'"
 class JoinedLog:
     """Follows the join's rules: the first forecast with an id and the first outcome stand."""
 
-    def __init__(self, database: Database, settings: Settings, now_ms: int) -> None:
-        self._database, self._settings, self._now_ms = database, settings, now_ms
-        self._builder = RowBuilder(settings)
+    def __init__(self, database: Database, settings: Settings) -> None:
+        self._database, self._settings = database, settings
         self._paths = {side: database.new_path() for side in SIDES}
         for path in self._paths.values():
             path.touch()
         self.rejected = 0
 
-    def add(self, side: Side, messages: Messages, decoded: Decoded, refused: Mask) -> None:
-        """`refused` marks records that are rejected for a reason which their values do not show."""
-        if side == "predictions":
-            built = self._builder.forecasts(decoded.columns, messages.stamps, self._now_ms)
-            values = plain_forecasts(built, decoded.columns, self._settings)
-        else:
-            built = self._builder.outcomes(decoded.columns, messages.stamps)
-            values = plain_outcomes(built, decoded.columns, self._settings)
-        rows, kept = built.rows, (built.reasons == 0) & (decoded.reasons == 0) & ~refused
+    def add(self, side: Side, built: Rows, columns: Columns, stamps: Ints) -> None:
+        values = (plain_forecasts if side == "predictions" else plain_outcomes)(built, columns, self._settings)
+        rows, kept = built.rows, built.reasons == 0
         self.rejected += int(np.count_nonzero(~kept))
         if side == "outcomes":
             kept &= rows["y"] != UNRESOLVED
-        fields = (rows["key"], rows["key_low"], rows["stated"], rows["time"], messages.stamps)
+        fields = (rows["key"], rows["key_low"], rows["stated"], rows["time"], stamps)
         values |= {name: field.tolist() for name, field in zip(_ROW_FIELDS, fields, strict=True)}
         records = zip(kept.tolist(), zip(*values.values(), strict=True), strict=True)
         lines = [dict(zip(values, cells, strict=True)) for is_kept, cells in records if is_kept]
         with self._paths[side].open("ab") as file:
             file.write(msgspec.json.Encoder().encode_lines(lines))
 
-    def write(self, destination: Path, start: datetime | None, end: datetime | None) -> int:
-        """The forecasts made in [start, end), in time order. Returns how many there are."""
+    def write(self, destination: Path, start_ms: int | None, end_ms: int | None, now_ms: int) -> int:
+        """The forecasts made in [start_ms, end_ms), in time order. Returns how many there are."""
         settings, by_question = self._settings, "question" in sources(self._settings, "predictions")
         is_number = all(isinstance(word, int) for word in outcome_words(settings).values())
         outcome, resolved = "o.outcome", "o.ms"
         if (horizon := settings.join.horizon) and settings.join.missing_outcome is not None:
-            silence = f"CASE WHEN o.key IS NULL AND p.ms + {horizon} <= {self._now_ms} THEN"
+            silence = f"CASE WHEN o.key IS NULL AND p.ms + {horizon} <= {now_ms} THEN"
             outcome = (
                 f"coalesce({outcome}, {silence} {literal(outcome_words(settings)[settings.join.missing_outcome])} END)"
             )
@@ -69,7 +59,7 @@ class JoinedLog:
             conditions.append("(p.stated AND o.stated AND p.ms > o.ms) IS NOT true")
             latest = "max(p.ms) OVER (PARTITION BY p.key, p.key_low)"
             resolved = f"CASE WHEN {resolved} < {latest} THEN {latest} ELSE {resolved} END"
-        conditions += [f"p.ms {sign} {to_epoch_ms(edge)}" for sign, edge in ((">=", start), ("<", end)) if edge]
+        conditions += [f"p.ms {sign} {edge}" for sign, edge in ((">=", start_ms), ("<", end_ms)) if edge is not None]
         cells = {role: Cell(f"p.{role}") for role in ROLES["predictions"] if by_question or role != "question"}
         if not (settings.probability.scale == "percent" or settings.probability.labels):
             cells["probability"] = Cell("p.probability::DOUBLE", "DOUBLE")

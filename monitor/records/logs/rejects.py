@@ -59,6 +59,9 @@ class Rejects:
             if refused.total() == read or (reason in _MENDS and count > MISREAD_SHARE * read):
                 raise UsageError(self._describe(scan, reason))
 
+    def counts(self) -> Counter[str]:
+        return sum(self._refused.values(), Counter())
+
     def notices(self) -> list[Notice]:
         return [
             Notice("rows_rejected", self._describe(scan, reason) + ".")

@@ -6,6 +6,7 @@ DuckDB reads the plain cells (numbers, ISO times) and hashes the odd ones, so th
 import hashlib
 import json
 import re
+import unicodedata
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -22,11 +23,14 @@ from monitor.records.logs import dates
 from monitor.records.logs.database import literal
 from monitor.records.logs.roles import KEY_ROLES, TIME_ROLES, Roles
 from monitor.records.logs.sources import BLANK, MALFORMED, Cell, Source
+from monitor.records.logs.spreadsheet import unguard
 from monitor.records.rows import mixed
 from monitor.settings import Settings
 
 SPREADSHEET_DAYS = (20_000, 80_000)  # 1954 to 2119 as a spreadsheet counts days; as epoch seconds, 1 January 1970
 _DECIMAL_COMMA = re.compile(r"^(\d*),(\d+\s*%?)$")
+_ODD_PROBABILITIES, _ODD_TIMES, _SPELLED_DATES = "odd probabilities", "odd times", "spelled dates"
+_PIECE_ROWS = 1 << 16  # few enough to stay in the processor's cache
 _BARE_DATE_MS = {"time": 0, "resolved": values.END_OF_DAY_MS}
 
 
@@ -40,8 +44,11 @@ class Cells:
     probabilities: dict[str, Floats]  # parsed already, by the name of the stream that the column stands for
 
 
-class _SpelledDates(Exception):
-    """The quick query met a date that it does not read."""
+class _Unread(Exception):
+    """The query met a kind of cell that it does not read. Most logs have none, so each is paid for only once met."""
+
+    def __init__(self, kind: str) -> None:
+        self.kind = kind
 
 
 class _Batch:
@@ -49,10 +56,11 @@ class _Batch:
 
     def __init__(self, columns: dict[str, Any], rows: Ints) -> None:
         self._columns, self._rows = columns, rows
+        self._is_unbroken = rows[-1] - rows[0] + 1 == len(rows)
 
     def numbers(self, name: str) -> Array:
         column: Array = self._columns[f"_{name}"]
-        return column.copy() if len(column) == len(self._rows) else column[self._rows]
+        return column[self._rows[0] : self._rows[-1] + 1].copy() if self._is_unbroken else column[self._rows]
 
     def texts(self, name: str) -> list[str]:
         return list(self._columns[f"_{name}"].take(self._rows))
@@ -74,22 +82,25 @@ class Scan:
         self.source, self.roles = source, roles
         self.soundness = f"CASE WHEN {condition} THEN {source.soundness} ELSE {BLANK} END"
         self._date_order = settings.time.date_order
-        self._spelled_dates = False
+        self._knows_date_order = self._date_order is not None
+        self._reads: set[str] = set()  # kinds of odd cell
         self._probability = values.ProbabilityParser(settings.probability)
         self._has_labels = bool(settings.probability.labels)
 
     def batches(self, hash_ids: bool) -> Iterator[Cells]:
         """With `hash_ids`, ids come as DuckDB's hashes, which are not a worker's but cost far less."""
         done = 0
-        try:
-            for cells in self._batches_from(0, hash_ids):
-                done = int(cells.positions[-1]) + 1
-                yield cells
-        except _SpelledDates:
-            times = [cell for role, cell in self.roles.cells.items() if role in TIME_ROLES]
-            self._date_order = self._date_order or dates.date_order(self.source, times)
-            self._spelled_dates = True
-            yield from self._batches_from(done, hash_ids)
+        while True:
+            try:
+                for cells in self._batches_from(done, hash_ids):
+                    done = int(cells.positions[-1]) + 1
+                    yield cells
+                return
+            except _Unread as unread:
+                self._reads.add(unread.kind)
+            if _SPELLED_DATES in self._reads and not self._knows_date_order:
+                times = [cell for role, cell in self.roles.cells.items() if role in TIME_ROLES]
+                self._date_order, self._knows_date_order = dates.date_order(self.source, times), True
 
     def has_blank(self, role: str) -> bool:
         missing = ", ".join(map(literal, sorted(values.MISSING_WORDS)))
@@ -99,8 +110,7 @@ class Scan:
         """Ids for a file without any. As text they are the same each time it is sent, and no other file's."""
         if as_text:
             return [f"{self._digest}-{position + 1}" for position in positions.tolist()]
-        hashes = mixed((positions + 1).astype(np.uint64))
-        return Hashed(np.stack((hashes, mixed(hashes)), axis=1))
+        return _widened(mixed((positions + 1).astype(np.uint64)))
 
     @cached_property
     def _digest(self) -> str:
@@ -114,51 +124,60 @@ class Scan:
         with closing(self.source.database.stream(self.source.name, self._query(hash_ids))) as stream:
             for columns in stream:
                 rows = np.flatnonzero(columns["_soundness"] != BLANK)
-                if len(rows := rows[rows >= first - start]):
-                    yield self._cells(_Batch(columns, rows), start + rows, hash_ids)
+                rows = rows[rows >= first - start]
+                for piece in np.array_split(rows, -(-len(rows) // _PIECE_ROWS)) if len(rows) else ():
+                    yield self._cells(_Batch(columns, piece), start + piece, hash_ids)
                 start += len(columns["_soundness"])
+                columns.clear()  # before the next batch is made
 
     def _query(self, hash_ids: bool) -> str:
         selected = {"soundness": f"{self.soundness}::UTINYINT"}
         for role, cell in self.roles.cells.items():
             if role == "id" and hash_ids:
-                selected["id"] = f"CASE WHEN {cell.name} = '' THEN 0::UBIGINT ELSE hash({cell.name}) END"
-                selected["id_low"] = f"hash('#' || {cell.name})"
+                selected["id"] = f"xor(hash({cell.name}), hash(''))"  # 0 where there is none
             elif role in KEY_ROLES:
                 selected[role] = cell.name
             elif role in TIME_ROLES:
                 selected |= self._time_query(role, cell)
             else:
-                selected |= _coded_query(role, cell.name)
+                selected |= _coded_query(role, f"coalesce({cell.sql}, '')" if cell.type == "VARCHAR" else cell.text)
         for place, cell in enumerate(self.roles.probabilities.values()):
-            selected[f"p{place}"] = f"coalesce({_number(cell)}, 'nan')"
-            selected |= _coded_query(f"p{place}_odd", f"CASE WHEN isfinite(_p{place}) THEN '' ELSE {cell.text} END")
+            name = f"p{place}"
+            selected[name] = f"coalesce({_number(cell)}, 'nan')"
+            if _ODD_PROBABILITIES in self._reads:
+                selected |= _coded_query(f"{name}_odd", f"CASE WHEN isfinite(_{name}) THEN '' ELSE {cell.text} END")
         return f"SELECT {', '.join(f'{sql} AS _{name}' for name, sql in selected.items())} FROM {self.source.table}"
 
     def _time_query(self, role: str, cell: Cell) -> dict[str, str]:
         instant = dates.iso_ms(cell)
-        if self._spelled_dates:
+        if _SPELLED_DATES in self._reads:
             instant = f"coalesce({instant}, {dates.spelled_ms(cell.text, self._date_order)})"
         if _BARE_DATE_MS[role] and not cell.type.startswith("TIMESTAMP"):
             instant += f" + CASE WHEN contains({cell.sql}::VARCHAR, ':') THEN 0 ELSE {_BARE_DATE_MS[role]} END"
-        is_read = f"isfinite(_{role}) OR isfinite(_{role}_number)"
-        return {
-            role: f"coalesce(({instant})::DOUBLE, 'nan')",
-            f"{role}_number": f"coalesce(CASE WHEN isnan(_{role}) THEN try_cast({cell.text} AS DOUBLE) END, 'nan')",
-            **_coded_query(f"{role}_odd", f"CASE WHEN {is_read} THEN '' ELSE {cell.text} END"),
+        selected = {
+            role: f"coalesce(({instant})::DOUBLE, CASE WHEN {cell.text} = '' THEN 'nan' ELSE 'inf' END::DOUBLE)"
         }
+        if _ODD_TIMES in self._reads:
+            number = f"CASE WHEN isinf(_{role}) THEN try_cast({cell.text} AS DOUBLE) END"
+            selected[f"{role}_number"] = f"coalesce({number}, 'nan')"
+            is_read = f"isfinite(_{role}) OR isfinite(_{role}_number)"
+            selected |= _coded_query(f"{role}_odd", f"CASE WHEN {is_read} THEN '' ELSE {cell.text} END")
+        return selected
 
     def _cells(self, batch: _Batch, positions: Ints, hash_ids: bool) -> Cells:
         columns: dict[str, Column | Hashed] = {}
-        for role in self.roles.cells:
+        for role, cell in self.roles.cells.items():
             if role == "id" and hash_ids:
-                columns[role] = Hashed(np.stack((batch.numbers("id"), batch.numbers("id_low")), axis=1))
+                columns[role] = _widened(batch.numbers("id"))
             elif role in KEY_ROLES:
                 columns[role] = batch.texts(role)
             elif role in TIME_ROLES:
                 columns[role] = self._times(batch, role).view("datetime64[ms]")
             else:
-                columns[role] = _as_values(batch.coded(role)) if role == "outcome" else batch.coded(role)
+                column = batch.coded(role)
+                texts = [unicodedata.normalize("NFC", text).strip() for text in column.distinct]
+                texts = list(map(unguard, texts)) if cell.may_be_guarded else texts
+                columns[role] = Coded(column.codes, list(map(_as_value, texts)) if role == "outcome" else texts)
         streams = enumerate(self.roles.probabilities)
         probabilities = {stream: self._probabilities(batch, f"p{place}") for place, stream in streams}
         return Cells(positions, batch.numbers("soundness") == MALFORMED, columns, probabilities)
@@ -167,24 +186,32 @@ class Scan:
         numbers = batch.numbers(name)
         p = self._probability.column(coded(numbers) if self._has_labels else numbers)
         if (odd := ~np.isfinite(numbers)).any():
+            self._require(_ODD_PROBABILITIES)
             p[odd] = self._probability.column(_as_values(batch.coded(f"{name}_odd", odd)))
         return p
 
     def _times(self, batch: _Batch, role: str) -> Ints:
         instants = batch.numbers(role)
-        unread = np.isnan(instants)
+        unread = ~np.isfinite(instants)
         times = np.where(unread, 0, instants).astype(np.int64)
         if not unread.any():
             return times
+        if not np.isinf(instants).any():
+            return np.where(unread, values.NO_TIME, times)
+        self._require(_ODD_TIMES)
         numbers = batch.numbers(f"{role}_number")
         if (numeric := np.isfinite(numbers)).any():
             self._refuse_spreadsheet_days(numbers[numeric], role)
             times[numeric] = values.parse_times(numbers[numeric])
         if (odd := unread & ~numeric).any():
             times[odd] = values.parse_times(batch.coded(f"{role}_odd", odd), _BARE_DATE_MS[role])
-        if not self._spelled_dates and (times == values.BAD_TIME).any():
-            raise _SpelledDates
+        if (times == values.BAD_TIME).any():
+            self._require(_SPELLED_DATES)
         return times
+
+    def _require(self, kind: str) -> None:
+        if kind not in self._reads:
+            raise _Unread(kind)
 
     def _refuse_spreadsheet_days(self, numbers: Floats, role: str) -> None:
         if SPREADSHEET_DAYS[0] < numbers.min() and numbers.max() < SPREADSHEET_DAYS[1]:
@@ -192,6 +219,11 @@ class Scan:
                 f"{self.source.name}: the {role} column holds numbers like {numbers[0]:g}, which look like a "
                 "spreadsheet's day numbers; format the column as dates and save it again"
             )
+
+
+def _widened(hashes: Array) -> Hashed:
+    """Two of ten million ids share 64 bits once in 370,000 logs."""
+    return Hashed(np.stack((hashes, mixed(hashes)), axis=1))
 
 
 def _coded_query(name: str, text: str) -> dict[str, str]:

@@ -1,7 +1,9 @@
 """A file, standard input or data frame as a table whose columns are found by name. Content decides the format."""
 
+import codecs
 import gzip
 import os
+import re
 import shutil
 import sys
 import zlib
@@ -94,9 +96,11 @@ def open_source(database: Database, log: object, wanted: Collection[str]) -> Sou
             raise UsageError(f"{name} is {kind}; save it as CSV, JSON Lines or Parquet")
         if start.startswith(b"PAR1"):
             return _typed(database, name, f"read_parquet({literal(path)}, hive_partitioning = false)", path)
-        opening = b"".join(start.removeprefix(b"\xef\xbb\xbf").split())
-        if opening.startswith((b"{", b"[{")):
-            return _json(database, name, path, "array" if opening.startswith(b"[") else "newline_delimited")
+        start = start.removeprefix(codecs.BOM_UTF8).lstrip()
+        if re.match(rb"\[\s*\{", start):
+            return _json(database, name, path, "array")
+        if any(line.startswith(b"{") for line in start.splitlines()[:2]):  # the first may be a comment
+            return _json(database, name, path, "newline_delimited")
         return _delimited(database, name, path, wanted)
     except UnicodeDecodeError:
         raise UsageError(f"{name}: it is not UTF-8 text; save it as UTF-8") from None

@@ -14,6 +14,10 @@ def guard(text: str) -> str:
     return "'" + text if re.match(_FORMULA, text) else text
 
 
+def unguard(text: str) -> str:
+    return text[1:] if text.startswith("'") and re.match(_GUARDED, text) else text
+
+
 def guarded(text: str) -> str:
     """SQL for `guard`, which leaves signed numbers alone."""
     is_formula = f"regexp_matches({text}, {literal('^' + _FORMULA)}) AND NOT regexp_full_match({text}, '{_NUMBER}')"

@@ -4,10 +4,14 @@ import csv
 import io
 from datetime import UTC, datetime
 
+import numpy as np
+import pandas
+
 from monitor.records.logs.log import Log
 from monitor.records.rows import REASONS
 from monitor.settings import load_settings
 
+P, Y, TIME, RESOLVED = "predicted_probability", "outcome_at_horizon", "asof_ts", "outcome_resolved_ts"
 NOW_MS = 1_800_000_000_000
 HEADER = ["run_id", "asof_ts", "predicted_probability", "stream", "outcome_at_horizon", "outcome_resolved_ts"]
 ROWS = [
@@ -34,6 +38,27 @@ def table(rows=ROWS, header=HEADER, **dialect):
 def saved(folder, content, name="log.csv"):
     (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
     return folder / name
+
+
+def story(days, daily=100, turns_on_day=None):
+    """Calibrated forecasts, resolved a day later, until a new model makes the slope 0.4."""
+    random, rows = np.random.default_rng(7), np.arange(days * daily)
+    times = pandas.Timestamp("2023-01-01", tz="UTC") + pandas.to_timedelta(rows * 86_400 // daily, unit="s")
+    p = random.uniform(0.5, 0.95, len(rows)).round(4)
+    has_turned = rows >= daily * (turns_on_day or days)
+    truth = np.where(has_turned, 1 / (1 + ((1 - p) / p) ** 0.4), p)
+    columns = {
+        "run_id": [f"r{row}" for row in rows],
+        TIME: times,
+        P: p,
+        "model_version": np.where(has_turned, "v2", "v1"),
+    }
+    return pandas.DataFrame({**columns, Y: random.binomial(1, truth), RESOLVED: times + pandas.Timedelta("1D")})
+
+
+def balance(counts):
+    fates = ("joined", "pending", "expired", "thinned", "duplicate_predictions")
+    return counts["predictions"] - sum(counts[fate] for fate in fates) - sum(counts["rejected_predictions"].values())
 
 
 def read(log, settings=None, **options):

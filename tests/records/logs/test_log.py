@@ -11,9 +11,7 @@ from monitor.errors import UsageError
 from monitor.records.logs import spool
 from monitor.settings import DAY_MS
 from monitor.stats.bins import DECILE_OF_BIN, bin_of
-from tests.records.logs.samples import FORECASTS, OUTCOMES, ROWS, ms, read, saved, table
-
-P, Y, TIME = "predicted_probability", "outcome_at_horizon", "asof_ts"
+from tests.records.logs.samples import FORECASTS, OUTCOMES, ROWS, TIME, P, Y, ms, read, saved, table
 
 
 def column(folder, name, cells, settings=None):

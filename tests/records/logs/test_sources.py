@@ -3,6 +3,7 @@ import gzip
 import io
 import json
 import sys
+import unicodedata
 
 import pandas
 import polars
@@ -36,6 +37,7 @@ AS_PEOPLE_SAVE_IT = {
     "spaces around cells": table([[f" {cell} " for cell in row] for row in ROWS]),
     "an unnamed index": table([[i, *row] for i, row in enumerate(ROWS)], ["", *HEADER]),
     "a cell of several lines": table([[*row, 'so,\n"yes"'] for row in ROWS], [*HEADER, "answer"]),
+    "accents as macOS stores them": unicodedata.normalize("NFD", CLEAN),
     "gzip": gzip.compress(CLEAN.encode()),
     "JSON Lines": JSON_LINES,
     "JSON Lines with a mark and gaps": "\ufeff" + JSON_LINES.replace("\n", "\r\n\r\n"),
@@ -122,5 +124,5 @@ def test_a_missing_file_and_a_folder(tmp_path):
 def test_broken_rows_are_rejected_and_their_neighbours_read(tmp_path):
     forecasts, _ = read(saved(tmp_path, CLEAN + "d,2018-10-03,0,75,s,1,2018-10-04\n"))
     assert [row[-1] for row in forecasts] == ["", "", "", "extra_cells"]
-    forecasts, _ = read(saved(tmp_path, JSON_LINES + "{bad\n[]\n" + JSON_LINES))
-    assert [row[-1] for row in forecasts] == ["", "", "", "not_json", "not_json", "", "", ""]
+    forecasts, _ = read(saved(tmp_path, "# exported\n" + JSON_LINES + "{bad\n[]\n" + JSON_LINES))
+    assert [row[-1] for row in forecasts] == ["not_json", "", "", "", "not_json", "not_json", "", "", ""]
