@@ -1,0 +1,145 @@
+"""`calmon demo`"""
+
+import time
+from collections.abc import Callable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+
+import click
+from msgspec.structs import replace
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+from monitor.cli import story
+from monitor.cli.options import with_settings
+from monitor.cli.run import serving
+from monitor.cli.terminal import plain, print_report
+from monitor.errors import CalmonError, UsageError
+from monitor.kafka.player import Cue, EmbeddedBroker, Player
+from monitor.kafka.worker import Worker
+from monitor.logs import configure_logging
+from monitor.records.fields import BACKFILL_HEADER
+from monitor.settings import Settings
+
+_SCENE_RECORDS = 200  # of a file, played at once
+_FILE_SECONDS_PER_SCENE = 0.1
+_MOST_UNREAD = 10_000  # the embedded broker drops what overflows a partition
+_PATIENCE_SECONDS = 120
+
+Scene = tuple[float, list[Cue]]  # the seconds from the start by which it should have been played, and its records
+
+
+@click.command()
+@click.argument("file", type=Path, required=False)
+@click.option("--outcomes", "outcomes_file", type=Path, metavar="FILE", help="Outcomes, if FILE holds only forecasts.")
+@click.option("--once", is_flag=True, help="Print the result and exit.")
+@click.option("--html", type=Path, metavar="OUT", help="Also save the page as one file.")
+@click.option("--seconds", default=20.0, show_default=True, help="How long the playing takes.")
+@with_settings("listen")
+def command(
+    settings: Settings, file: Path | None, outcomes_file: Path | None, once: bool, html: Path | None, seconds: float
+) -> None:
+    """Run a worker on an embedded broker, fed a simulated drift story or your own log."""
+    listen = "127.0.0.1:0" if once and settings.listen == Settings().listen else settings.listen
+    settings = replace(settings, listen=listen, emit_from="earliest", kafka={}, input=Settings().input)
+    if file is None:
+        settings = replace(settings, fields={}, probability=Settings().probability)
+    configure_logging(replace(settings.log, level="warning" if settings.log.level == "info" else settings.log.level))
+    console = Console(stderr=True, highlight=False)
+    with serving(settings) as (worker, url):
+        scenes = _file_scenes(settings, file, outcomes_file, seconds) if file else _story_scenes(settings, seconds)
+        first = list(islice(scenes, 1))  # a bad file is refused before anything starts
+        note = f"A replay of {file.name}." if file else story.INTRODUCTION
+        console.print(plain(note + ("" if once else f" Watch it at {url}")))
+        broker = EmbeddedBroker(settings)
+        worker.start(broker.address, broker.layout)
+        player = Player(replace(settings, brokers=broker.address))
+        _Show(worker, player, console).run(chain(first, scenes), None if file else story.DAYS)
+        if worker.stopping.is_set():
+            return
+        print_report(worker.report())
+        if html:
+            _save_page(worker, html, note)
+            console.print(plain(f"The page is saved as {html.resolve().as_uri()}"))
+        if not once:
+            console.print(f"The page is at {url}  (Ctrl-C stops the demo)")
+        while not once and not worker.stopping.is_set():
+            worker.supervise(0.5)
+
+
+def _story_scenes(settings: Settings, seconds: float) -> Iterator[Scene]:
+    days = story.story(settings, int(time.time() * 1000))
+    return ((seconds * story.share_of_time(day), cues) for day, cues in enumerate(days))
+
+
+def _file_scenes(settings: Settings, file: Path, outcomes: Path | None, seconds: float) -> Iterator[Scene]:
+    from monitor.records.logs.backfill import log_records
+
+    records, due = log_records(file, settings, outcomes), 0.0
+    while batch := list(islice(records, _SCENE_RECORDS if due < seconds else _MOST_UNREAD // 2)):
+        due = min(seconds, due + _FILE_SECONDS_PER_SCENE)
+        refusals = [[(BACKFILL_HEADER, record.reason.encode())] if record.reason else [] for record in batch]
+        yield due, [Cue(*record[:3], record.headers + refusal) for record, refusal in zip(batch, refusals, strict=True)]
+
+
+def _save_page(worker: Worker, path: Path, note: str) -> None:
+    from monitor.web.page import render_file
+
+    try:
+        path.write_text(render_file(worker.report(), worker.history, note), "utf-8")
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+
+
+class _Show:
+    """Plays scenes at the pace that the worker can follow, and tells what it finds as it goes."""
+
+    def __init__(self, worker: Worker, player: Player, console: Console) -> None:
+        self._worker, self._player, self._console = worker, player, console
+        self._told: set[str] = set()
+
+    def run(self, scenes: Iterator[Scene], total: int | None) -> None:
+        worker, columns = self._worker, (BarColumn(), TextColumn("{task.description}"))
+        with Progress(*columns, console=self._console, transient=True) as progress:
+            bar = progress.add_task("starting the worker", total=total)
+            self._wait_until(lambda: all(vitals.joined_group for vitals in worker.vitals().values()))
+            began = time.monotonic()
+            for due, cues in scenes:
+                self._player.play(cues)
+                self._wait_until(lambda due=due: time.monotonic() >= began + due and self._unread() < _MOST_UNREAD)
+                progress.update(bar, advance=1, description=f"{worker.report().counts.joined:,} pairs joined")
+                if worker.stopping.is_set():
+                    return
+            self._wait_until(self._has_counted_everything)
+            settled_at = time.monotonic() + 2  # for a last promotion to come back from the registry
+            self._wait_until(lambda: time.monotonic() > settled_at)
+
+    def _unread(self) -> int:
+        loops = self._worker.vitals()
+        return self._player.sent - loops["calibrate"].records - loops["intake"].records
+
+    def _has_counted_everything(self) -> bool:
+        counts = self._worker.report().counts
+        return counts.predictions + counts.outcomes >= self._player.sent
+
+    def _wait_until(self, condition: Callable[..., bool]) -> None:
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while not self._worker.stopping.is_set() and not condition():
+            self._worker.supervise(0.02)
+            self._tell_news()
+            if failures := [vitals.failure for vitals in self._worker.vitals().values() if vitals.failure]:
+                raise CalmonError(failures[0])
+            if time.monotonic() > deadline:
+                raise CalmonError("the worker has stopped making progress on the embedded broker")
+
+    def _tell_news(self) -> None:
+        for name, stream in self._worker.report().streams.items():
+            news = {
+                "is being watched, and all is well": stream.state == "ok" and not stream.incidents,
+                "has drifted: calmon pages": stream.open_incident is not None,
+                "is being served through a calibrator": stream.calibrator.version > 0,
+            }
+            for line in (f"{name} {text}" for text, is_so in news.items() if is_so):
+                if line not in self._told:
+                    self._told.add(line)
+                    self._console.print(plain(f"{stream.join.newest_forecast:%Y-%m-%d}  {line}"))

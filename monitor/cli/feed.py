@@ -1,0 +1,26 @@
+"""`calmon feed`"""
+
+import time
+
+import click
+
+from monitor.cli import story
+from monitor.cli.options import TOPICS, with_settings
+from monitor.kafka.clients import connect
+from monitor.kafka.player import Player
+from monitor.kafka.topics import create_inputs
+from monitor.settings import Settings
+
+
+@click.command()
+@click.option("--seconds", default=600.0, show_default=True, help="How long the playing takes.")
+@with_settings("brokers", *TOPICS[:2])
+def command(settings: Settings, seconds: float) -> None:
+    """Play the demo's simulated story into a cluster, to see dashboards and alerts move. Not for production topics."""
+    create_inputs(connect(settings), settings)
+    click.echo(story.INTRODUCTION)
+    player, began = Player(settings), time.monotonic()
+    for day, cues in enumerate(story.story(settings, int(time.time() * 1000))):
+        player.play(cues)
+        time.sleep(max(0.0, began + seconds * story.share_of_time(day) - time.monotonic()))
+    click.echo(f"Played {story.DAYS} days in {player.sent:,} records.")
