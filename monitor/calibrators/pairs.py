@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from monitor.arrays import Floats, Ints
+from monitor.stats.bins import logit
 from monitor.stats.logistic import NOTHING
 from monitor.stats.sums import sum_by_key
 
@@ -18,21 +19,22 @@ class Pairs(NamedTuple):
     bins: Ints
     n: Floats
     positives: Floats
-    p: Floats  # means, not sums
-    logit: Floats
+    p: Floats  # the mean
+    logit: Floats  # of the mean: the mean logit would make a wide outer bin look miscalibrated
     worth: float = 1.0
 
     @classmethod
     def of_sums(cls, bins: Ints, sums: Floats, worth: float = 1.0) -> "Pairs":
         has_any = sums[0] > NOTHING
-        n, positives, p, logit = sums[:4, has_any]
-        return cls(bins[has_any], n, positives, p / n, logit / n, worth)
+        n, positives, p = sums[:3, has_any]
+        p = (p / n).clip(0, 1)
+        return cls(bins[has_any], n, positives, p, logit(p), worth)
 
     @classmethod
     def together(cls, parts: Sequence["Pairs"]) -> "Pairs":
         if len(parts) == 1:
             return parts[0]
-        sums = [part.worth * np.array([part.n, part.positives, part.n * part.p, part.n * part.logit]) for part in parts]
+        sums = [part.worth * np.array([part.n, part.positives, part.n * part.p]) for part in parts]
         bins, total = sum_by_key(np.concatenate([part.bins for part in parts]), np.concatenate(sums, axis=1))
         worth = total[0].sum() / sum(part.n.sum() for part in parts)
         return cls.of_sums(bins, total / worth, worth)

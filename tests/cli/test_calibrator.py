@@ -54,11 +54,11 @@ class Traffic(threading.Thread):
         producer.flush()
 
 
-def test_orders_change_every_workers_output_with_no_record_lost(deployment, calibrator, table, record_property):
+def test_orders_change_every_workers_output_with_no_record_lost(deployment, calibrator, table):
     deployment.create_inputs(4, 1)
     workers = [deployment.start_worker() for _ in range(2)]
     wait_until(
-        lambda: all(worker.metric("calmon_stage_partitions", stage="calibrate") == 2 for worker in workers),
+        lambda: all(worker.metric("calmon_stage_partitions", stage="calibrate") == [2] for worker in workers),
         what="two partitions on each worker",
     )
     traffic, reader, output = Traffic(deployment), deployment.consumer(deployment.output), []
@@ -88,10 +88,10 @@ def test_orders_change_every_workers_output_with_no_record_lost(deployment, cali
         versions = (record["calibrator_version"] for record in output[partition::4])
         assert [version for version, _ in itertools.groupby(versions)] == [0, 1, 2, 1]
     assert all(worker.running for worker in workers)
-    # How long after the import was given a prediction could be sent and still be served raw: see --junitxml.
+    # How long after the import was given a prediction could be sent and still be served raw: shown by pytest -s.
     imported_at = datetime.fromisoformat(calibrator("list", "default")["history"][0]["at"]).timestamp()
     last_raw = max(record["sent_at"] for record in output if record["calibrator_version"] == 0)
-    record_property("swap_seconds", last_raw - imported_at)
+    print(f"the last raw output was sent {last_raw - imported_at:.3f} s after the import")
 
 
 def test_manual_approval_then_a_pin_that_holds_until_unpinned(deployment, calibrator):
