@@ -1,10 +1,12 @@
 """The page in Chromium, served by the worker's own HTTP server and opened as a file."""
 
 from contextlib import closing
+from datetime import UTC, datetime, timedelta
 from urllib.parse import urlencode
 
 import numpy as np
 import pytest
+from playwright.sync_api import expect
 
 from monitor.report.document import Counts, RejectedExample
 from monitor.report.notices import Notice
@@ -151,7 +153,7 @@ def test_users_text_stays_text(page, show):
     assert page.locator(".stream h2").all_inner_texts() == [ODD, "=1+1"]
     assert not overflows(page)
     page.get_by_role("link", name=ODD).click()
-    assert page.locator(".stream h2").first.inner_text() == ODD
+    expect(page.locator(".stream h2").first).to_have_text(ODD)
 
 
 def test_any_period_can_be_chosen_on_the_served_page(page, served):
@@ -198,6 +200,21 @@ def test_a_thousand_streams_are_all_listed_and_the_worst_are_drawn(page, show):
 def test_a_choice_that_finds_nothing_says_so(page, served, query, said):
     served({"agent": calm(np.arange(NEW_YEAR, NEW_YEAR + 20))}, urlencode(query))
     assert said in page.inner_text("main")
+
+
+@pytest.mark.parametrize(("minutes", "is_flagged"), [(0, False), (10, True)])
+def test_an_old_report_is_not_passed_off_as_current(page, served, minutes, is_flagged):
+    served({"agent": calm(np.arange(3))}, generated_at=datetime.now(UTC) - timedelta(minutes=minutes))
+    assert ("Out of date" in page.inner_text("main")) == is_flagged
+
+
+def test_following_shows_news_without_a_click(page, served):
+    stream, history = calm(np.arange(3))
+    served({"agent": (stream, history)})
+    with page.expect_navigation():
+        page.get_by_role("link", name="Follow live").click()
+    stream.verdict = "Something has happened."
+    expect(page.locator(".verdict")).to_have_text(stream.verdict, timeout=30_000)
 
 
 def test_reports_with_little_in_them_say_what_is_missing(page, show):

@@ -23,8 +23,12 @@ def render_page(
     stream: str | None = None,
     start: datetime | None = None,
     end: datetime | None = None,
+    follow: bool = False,
 ) -> str:
-    """The served page: the chosen stream or else the worst ones, from `start` up to `end` if either is given."""
+    """The served page: the chosen stream or else the worst ones, from `start` up to `end` if either is given.
+
+    With `follow`, it reloads itself.
+    """
     check_order(start, end)
     ranked = worst_first(report)
     names = [name for name, _ in ranked[:DRAWN_WHEN_SERVED]] if stream is None else [stream]
@@ -35,7 +39,9 @@ def render_page(
         else:
             panel.show_usual()
     age_seconds = (datetime.now(UTC) - report.generated_at).total_seconds() if report.generated_at else None
-    return render(report=report, ranked=ranked, panels=panels, served=True, chosen=stream, age_seconds=age_seconds)
+    return render(
+        report=report, ranked=ranked, panels=panels, served=True, chosen=stream, age_seconds=age_seconds, follow=follow
+    )
 
 
 def render_file(report: Report, history_of: HistoryOf, note: str = "") -> str:

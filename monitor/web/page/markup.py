@@ -8,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from monitor.report import wording
 from monitor.report.document import StreamReport
+from monitor.report.vitals import STUCK_AFTER_SECONDS
 from monitor.web.page.axes import path, value_axis
 
 MOST_CALENDAR_PERIODS = 120
@@ -86,5 +87,7 @@ def _environment() -> Environment:
         "chosen": None,
         "age_seconds": None,
         "note": "",
+        "follow": False,
+        "outdated_seconds": STUCK_AFTER_SECONDS,
     }
     return environment
