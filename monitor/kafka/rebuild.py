@@ -17,10 +17,14 @@ from monitor.kafka.topics import ensure_topics, names
 from monitor.settings import Settings
 
 
+def group_names(settings: Settings) -> list[str]:
+    return [f"{settings.name}.{task.name}" for task in (Intake, Joining, Judging, Live)]
+
+
 def rebuild(settings: Settings) -> int:
     """Returns how many predictions left Kafka before they were served. Safe to run again if it is interrupted."""
     admin, topics = clients.connect(settings), names(settings)
-    groups = [f"{settings.name}.{task.name}" for task in (Intake, Joining, Judging, Live)]
+    groups = group_names(settings)
     for group, answer in admin.describe_consumer_groups(groups).items():
         if _group_exists(answer) and answer.result().members:
             raise CalmonError(f"group {group} has members: stop every worker first, and allow a killed one 10 seconds")

@@ -12,6 +12,7 @@ from monitor.kafka.clients import REFUSALS, TIMEOUT_SECONDS, connect, describe
 from monitor.settings import DAY_MS, MINUTE_MS, Settings
 
 LARGEST_INTERNAL_RECORD = 1_000_000
+_SAFE_REPLICATION = 3
 
 
 class Names(NamedTuple):
@@ -132,19 +133,33 @@ def topic_configs(admin: AdminClient, settings: Settings, topics: Iterable[str])
     return configs
 
 
-def _create(admin: AdminClient, settings: Settings, missing: list[str], counts: dict[str, int]) -> None:
-    if not settings.topics.create:
-        raise CalmonError(f"topic {missing[0]} does not exist and topics.create is false: calmon doctor lists them all")
+def replication_of(admin: AdminClient, topic: str) -> int:
+    """The fewest copies that any partition has. 0 where the topic cannot be seen."""
+    partitions = admin.list_topics(topic, TIMEOUT_SECONDS).topics[topic].partitions
+    return min((len(partition.replicas) for partition in partitions.values()), default=0)
+
+
+def new_topics(admin: AdminClient, settings: Settings, missing: list[str], counts: dict[str, int]) -> list[NewTopic]:
     shards = counts.get(names(settings).rows, settings.topics.partitions)
+    # Many clusters leave Kafka's default of one copy, and ask for three topic by topic. -1 is the cluster's default.
+    copies = replication_of(admin, settings.predictions)
+    replication = settings.topics.replication or (copies if copies >= _SAFE_REPLICATION else -1)
     new = []
     for topic in missing:
         if spec := specs(settings).get(topic):
             partitions, config = spec.partitions or shards, spec.required | spec.preferred
             config["max.message.bytes"] = str(2**20)
         else:
-            partitions = counts[settings.predictions]
+            partitions = counts.get(settings.predictions, settings.topics.partitions)
             config = {"max.message.bytes": str(settings.limits.record_size + 2**16)}  # room for key, headers and ours
-        new.append(NewTopic(topic, partitions, settings.topics.replication or -1, config=config))
+        new.append(NewTopic(topic, partitions, replication, config=config))
+    return new
+
+
+def _create(admin: AdminClient, settings: Settings, missing: list[str], counts: dict[str, int]) -> None:
+    if not settings.topics.create:
+        raise CalmonError(f"topic {missing[0]} does not exist and topics.create is false: calmon doctor lists them all")
+    new = new_topics(admin, settings, missing, counts)
     _create_all(admin, settings, new)
 
 

@@ -74,7 +74,7 @@ def read_inputs(settings: Settings, now_ms: int) -> Iterator[tuple[Side, Rows, C
     for side, topic in topics.items():
         decoder = MessageDecoder(settings, side)
         ends = [offset_of(admin, (topic, number), latest=True) for number in range(counts[topic])]
-        for runs in _read_topic(settings, topic, ends):
+        for runs in read_topic(settings, topic, ends):
             arrivals = Arrivals(runs, decoder, now_ms)
             columns, stamps = arrivals.decoded.columns, arrivals.messages.stamps
             built = (
@@ -84,10 +84,14 @@ def read_inputs(settings: Settings, now_ms: int) -> Iterator[tuple[Side, Rows, C
             yield side, built, columns, stamps
 
 
-def _read_topic(settings: Settings, topic: str, ends: list[int]) -> Iterator[dict[int, list[Message]]]:
+def read_topic(
+    settings: Settings, topic: str, ends: list[int], starts: list[int] | None = None
+) -> Iterator[dict[int, list[Message]]]:
     """The committed records below each partition's end, in batches by partition."""
     with closing(clients.consumer(settings)) as consumer:
-        consumer.assign([TopicPartition(topic, number, OFFSET_BEGINNING) for number in range(len(ends))])
+        consumer.assign(
+            [TopicPartition(topic, *start) for start in enumerate(starts or [OFFSET_BEGINNING] * len(ends))]
+        )
         unfinished, heard_at = set(range(len(ends))), time.monotonic()
         while unfinished:
             runs: dict[int, list[Message]] = {}

@@ -1,0 +1,49 @@
+"""`calmon doctor`"""
+
+from collections import Counter
+from itertools import groupby
+from operator import itemgetter
+
+import click
+
+from monitor.cli.options import KAFKA, TOPICS, with_settings
+from monitor.kafka.acls import ROLES, Role
+from monitor.kafka.doctor import examine
+from monitor.kafka.doctor.commands import acl_commands
+from monitor.kafka.doctor.findings import Finding, Level
+from monitor.records.fields import SIDES
+from monitor.records.messages import MessageDecoder
+from monitor.records.rows import RowBuilder
+from monitor.report.wording import plural
+from monitor.settings import Settings
+
+_COLOURS = {"ok": "green", "note": None, "warning": "yellow", "problem": "red"}
+
+
+@click.command()
+@click.option("--acls", "role", type=click.Choice(list(ROLES)), help="Only print the ACLs that this role needs.")
+@with_settings(*KAFKA, *TOPICS, "no_output")
+def command(settings: Settings, role: Role | None) -> None:
+    """Check the cluster and real records against the settings.
+
+    Give it a worker's settings and credentials. It changes nothing, and exits with 1 if it finds a problem.
+    """
+    if role:
+        click.echo("\n".join((f"# For {ROLES[role]}", *acl_commands(settings, role))))
+        return
+    RowBuilder(settings), [MessageDecoder(settings, side) for side in SIDES]  # they refuse wrong settings
+    levels = Counter[Level]()
+    for title, findings in groupby(examine(settings), itemgetter(0)):
+        click.secho(title, bold=True)
+        for _, finding in findings:
+            levels[finding.level] += 1
+            _print(finding)
+    click.echo(f"\n{plural(levels['problem'], 'problem')}, {plural(levels['warning'], 'warning')}.")
+    if levels["problem"]:
+        click.get_current_context().exit(1)
+
+
+def _print(finding: Finding) -> None:
+    click.echo(f"  {click.style(finding.level.ljust(8), _COLOURS[finding.level])} {finding.text}")
+    for line in filter(None, (finding.mend, *finding.commands)):
+        click.echo(f"{'':11}{line}")

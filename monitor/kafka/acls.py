@@ -1,0 +1,57 @@
+"""The least that each of calmon's commands must be allowed. Read, Write and Delete each imply Describe."""
+
+from typing import Literal, NamedTuple
+
+from monitor.kafka.topics import names
+from monitor.settings import Settings
+
+Role = Literal["worker", "viewer", "operator", "send", "export", "rebuild"]
+ROLES: dict[Role, str] = {
+    "worker": "calmon run and calmon doctor",
+    "viewer": "calmon status, and calmon calibrator list and show",
+    "operator": "what a viewer runs, calmon accept, and the rest of calmon calibrator",
+    "send": "calmon send",
+    "export": "calmon export",
+    "rebuild": "calmon rebuild",
+}
+
+
+class Acl(NamedTuple):
+    resource: Literal["topic", "group", "transactional-id"]
+    name: str
+    operations: tuple[str, ...]
+    is_prefix: bool = False
+
+
+def acls(settings: Settings, role: Role) -> list[Acl]:
+    topics, prefix, inputs = names(settings), f"{settings.name}.", (settings.predictions, settings.outcomes)
+    create = ("Create",) if settings.topics.create else ()
+    worker = [
+        *(Acl("topic", topic, ("Read",)) for topic in inputs),
+        *([] if settings.no_output else [Acl("topic", settings.output, ("Write", "DescribeConfigs", *create))]),
+        Acl("topic", prefix, ("Read", "Write", "Delete", "DescribeConfigs", *create), is_prefix=True),
+        Acl("group", prefix, ("Read",), is_prefix=True),
+        Acl("transactional-id", prefix, ("Write",), is_prefix=True),
+    ]
+    # librdkafka looks up a consumer's group even where it joins none.
+    reader = Acl("group", f"{prefix}reader", ("Describe",))
+    viewer = [Acl("topic", topics.reports, ("Read",)), Acl("topic", topics.calibrators, ("Read",)), reader]
+    return {
+        "worker": worker,
+        "viewer": viewer,
+        "operator": [*viewer, Acl("topic", topics.sums, ("Write",)), Acl("topic", topics.calibrators, ("Write",))],
+        "send": [Acl("topic", topic, ("Write",)) for topic in inputs],
+        "export": [*(Acl("topic", topic, ("Read",)) for topic in inputs), reader],
+        "rebuild": [*worker, Acl("group", prefix, ("Delete",), is_prefix=True)],
+    }[role]
+
+
+def worker_operations(settings: Settings) -> dict[str, set[str]]:
+    """What a worker does on each topic that exists, for clusters that grant topic by topic."""
+    topics = names(settings)
+    needs = {topic: {"Read", "Write", "DescribeConfigs"} for topic in topics}
+    for trimmed in (topics.rows, topics.join_changelog, topics.sums, topics.judge_changelog):
+        needs[trimmed].add("Delete")
+    for written in (topics.incidents, topics.rejected, *([] if settings.no_output else [settings.output])):
+        needs[written] = {"Write", "DescribeConfigs"}
+    return {settings.predictions: {"Read"}, settings.outcomes: {"Read"}} | needs

@@ -1,0 +1,81 @@
+"""Whether the credentials may do all that a worker does, found out without doing any of it."""
+
+from collections.abc import Iterator
+
+from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka.admin import AclOperation, ConfigResource, ResourceType
+
+from monitor.kafka import clients
+from monitor.kafka.clients import REFUSALS, TIMEOUT_SECONDS
+from monitor.kafka.doctor.commands import acl_commands
+from monitor.kafka.doctor.findings import Finding, listed
+from monitor.kafka.doctor.survey import Survey
+from monitor.kafka.rebuild import group_names
+from monitor.kafka.topics import new_topics
+
+_REFUSED_TIMEOUT_MS = 2**31 - 1
+
+
+def check_access(found: Survey) -> Iterator[Finding]:
+    settings = found.settings
+    lacking: dict[str, list[str]] = {}
+    for operation, resource in (*_denied_topics(found), *_denied_groups(found), *_denied_transactions(found)):
+        lacking.setdefault(operation, []).append(resource)
+    for operation, resources in lacking.items():
+        yield Finding("problem", f"not allowed to {operation} {listed(resources)}")
+    commands = acl_commands(settings, "worker")
+    if lacking:
+        yield Finding("note", "a worker needs these ACLs", commands=commands)
+    elif not found.missing:
+        yield Finding("ok", "a worker is allowed all that it needs")
+    else:
+        yield Finding("ok", "nothing is refused so far; Read, Write and Delete can be checked only once a topic exists")
+        if not settings.topics.create:
+            yield Finding("note", "where the cluster has ACLs, a worker needs these", commands=commands)
+
+
+def _denied_topics(found: Survey) -> Iterator[tuple[str, str]]:
+    settings, admin = found.settings, found.admin
+    yield from (("Describe topic", topic) for topic in found.hidden)
+    for topic, operations in found.denied.items():
+        yield from ((f"{operation} topic", topic) for operation in sorted(operations))
+    if not (own := found.to_create):
+        return
+    # The broker checks the permission before it looks for the topic.
+    resources = [ConfigResource(ResourceType.TOPIC, topic) for topic in own]
+    for resource, answer in admin.describe_configs(resources, request_timeout=TIMEOUT_SECONDS).items():
+        if _is_refusal(answer.exception()):
+            yield "DescribeConfigs topic", resource.name
+    if settings.topics.create:
+        new = new_topics(admin, settings, own, found.partitions)
+        for topic, created in admin.create_topics(new, validate_only=True, request_timeout=TIMEOUT_SECONDS).items():
+            if _is_refusal(created.exception()):
+                yield "Create topic", topic
+
+
+def _denied_groups(found: Survey) -> Iterator[tuple[str, str]]:
+    answers = found.admin.describe_consumer_groups(
+        group_names(found.settings), include_authorized_operations=True, request_timeout=TIMEOUT_SECONDS
+    )
+    for group, answer in answers.items():
+        allowed = None if answer.exception() else answer.result().authorized_operations
+        if _is_refusal(answer.exception()) or (allowed and AclOperation.READ not in allowed):
+            yield "Read group", group
+
+
+def _denied_transactions(found: Survey) -> Iterator[tuple[str, str]]:
+    """The broker checks the permission first, and then refuses this timeout, so it registers nothing."""
+    prefix = f"{found.settings.name}."
+    probe = {"transactional.id": f"{prefix}doctor", "transaction.timeout.ms": _REFUSED_TIMEOUT_MS}
+    producer = clients.producer(found.settings, probe)
+    try:
+        producer.init_transactions(3 * TIMEOUT_SECONDS)
+    except KafkaException as exception:
+        if _is_refusal(exception):
+            yield "Write transactional ids that begin with", prefix
+        elif exception.args[0].code() != KafkaError.INVALID_TRANSACTION_TIMEOUT:
+            raise
+
+
+def _is_refusal(exception: BaseException | None) -> bool:
+    return isinstance(exception, KafkaException) and exception.args[0].code() in REFUSALS

@@ -1,0 +1,32 @@
+"""What calmon needs of a cluster, as commands for Kafka's own tools."""
+
+import shlex
+
+from confluent_kafka.admin import NewTopic
+
+from monitor.kafka.acls import Role, acls
+from monitor.settings import Settings
+
+
+def acl_commands(settings: Settings, role: Role) -> tuple[str, ...]:
+    principal = f"User:{settings.kafka.get('sasl.username', 'NAME')}"
+    commands = []
+    for acl in acls(settings, role):
+        words = ["--add", "--allow-principal", principal, f"--{acl.resource}", acl.name]
+        words += ["--resource-pattern-type", "prefixed"] if acl.is_prefix else []
+        words += [word for operation in acl.operations for word in ("--operation", operation)]
+        commands.append(_command("kafka-acls.sh", settings, words))
+    return tuple(commands)
+
+
+def create_command(settings: Settings, topic: NewTopic) -> str:
+    words = ["--create", "--topic", topic.topic, "--partitions", str(topic.num_partitions)]
+    words += ["--replication-factor", str(topic.replication_factor)] if topic.replication_factor > 0 else []
+    words += [word for name, value in (topic.config or {}).items() for word in ("--config", f"{name}={value}")]
+    return _command("kafka-topics.sh", settings, words)
+
+
+def _command(tool: str, settings: Settings, words: list[str]) -> str:
+    is_secured = settings.kafka.get("security.protocol", "plaintext").lower() != "plaintext"
+    credentials = ["--command-config", "admin.properties"] if is_secured else []
+    return shlex.join([tool, "--bootstrap-server", settings.brokers, *credentials, *words])

@@ -1,0 +1,58 @@
+"""What the cluster says about the topics that a worker uses."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from confluent_kafka import KafkaError, KafkaException, TopicCollection
+from confluent_kafka.admin import AdminClient
+
+from monitor.errors import CalmonError
+from monitor.kafka.acls import worker_operations
+from monitor.kafka.clients import REFUSALS, TIMEOUT_SECONDS
+from monitor.kafka.topics import topic_configs
+from monitor.settings import Settings
+
+
+@dataclass
+class Survey:
+    settings: Settings
+    admin: AdminClient
+    missing: list[str] = field(default_factory=list)
+    hidden: list[str] = field(default_factory=list)  # not even to be described, so they may or may not exist
+    partitions: dict[str, int] = field(default_factory=dict)
+    copies: dict[str, int] = field(default_factory=dict)
+    in_sync: dict[str, int] = field(default_factory=dict)
+    denied: dict[str, set[str]] = field(default_factory=dict)  # of the operations that a worker needs
+    configs: dict[str, dict[str, str]] = field(default_factory=dict)
+
+    @property
+    def to_create(self) -> list[str]:
+        """Those of the missing topics that are calmon's to make."""
+        return [topic for topic in self.missing if topic not in (self.settings.predictions, self.settings.outcomes)]
+
+    def is_readable(self, topic: str) -> bool:
+        return topic in self.partitions and "Read" not in self.denied.get(topic, ())
+
+
+def survey(settings: Settings, admin: AdminClient) -> Survey:
+    found, needs = Survey(settings, admin), worker_operations(settings)
+    asked = TopicCollection(list(needs))  # type: ignore[no-untyped-call]
+    answers = admin.describe_topics(asked, include_authorized_operations=True, request_timeout=TIMEOUT_SECONDS)
+    for topic, answer in answers.items():
+        try:
+            description = answer.result()
+        except KafkaException as exception:
+            code = exception.args[0].code()
+            if code not in (KafkaError.UNKNOWN_TOPIC_OR_PART, *REFUSALS):
+                raise
+            (found.hidden if code in REFUSALS else found.missing).append(topic)
+            continue
+        found.partitions[topic] = len(description.partitions)
+        found.copies[topic] = min(len(partition.replicas) for partition in description.partitions)
+        found.in_sync[topic] = min(len(partition.isr) for partition in description.partitions)
+        if description.authorized_operations:  # some Kafka-compatible services do not say
+            allowed = {operation.name.title().replace("_", "") for operation in description.authorized_operations}
+            found.denied[topic] = needs[topic] - allowed
+        with suppress(CalmonError):  # a worker need not read its inputs' configuration
+            found.configs |= topic_configs(admin, settings, [topic])
+    return found
