@@ -48,7 +48,7 @@ def quiet_own(seed):
 
 
 def print_row(title, cells):
-    print(f"{title:<46}" + "".join(f"{cell:>22}" for cell in cells), flush=True)
+    print(f"{title:<46}" + "".join(f"{cell:>26}" for cell in cells), flush=True)
 
 
 def against(value, target, digits):
@@ -79,7 +79,7 @@ def print_regret(title, makers, methods):
 def print_harm(title, families):
     print_row(f"\nBrier added, {title}", [f"{volume:,} a day" for volume in VOLUMES])
     for name, makers in families.items():
-        added = [np.mean([(world := make(v)).excess_brier(serve(world)) for make in makers]) for v in VOLUMES]
+        added = [np.mean([(world := make(v)).added_brier(serve(world)) for make in makers]) for v in VOLUMES]
         print_row(f"  {name}", [against(harm, PLAIN_HARM if name == "plain" else OTHER_HARM, 6) for harm in added])
 
 

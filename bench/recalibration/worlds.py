@@ -20,7 +20,7 @@ class World:
     p: np.ndarray  # (values,)
     n: np.ndarray  # (days, values)
     positives: np.ndarray
-    truth: np.ndarray  # P(outcome | p) on each day, averaged over passing shocks
+    truth: np.ndarray  # P(outcome | p) on each day, averaged over shocks that are over before their outcomes come
     # Given the day and the outcome of each of some forecasts, when it is resolved. Unset: after `delay` days.
     resolve: object = None
     delay: int = DELAY_DAYS
@@ -30,6 +30,9 @@ class World:
     def excess_brier(self, served):
         """Expected Brier score above the truth's, for each forecast."""
         return float((self.n * (served - self.truth) ** 2).sum() / self.n.sum())
+
+    def added_brier(self, served):
+        return self.excess_brier(served) - self.excess_brier(self.p)
 
 
 def study(name):
@@ -145,4 +148,4 @@ def calibrated_world(name, volume, seed, days=DAYS):
     daily = volume * options.pop("traffic", np.ones_like)(np.arange(days)[:, None])
     span, direction = options.pop("span", 0), logit(p) if options.pop("tilted", False) else np.ones_like(p)
     q = _shocked(rng, p, days, span, direction) if span else None
-    return _draw(rng, shape, daily, np.tile(p, (days, 1)), q, **options)
+    return _draw(rng, shape, daily, q if span > DELAY_DAYS else np.tile(p, (days, 1)), q, **options)

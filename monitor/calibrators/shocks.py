@@ -22,13 +22,12 @@ _VARIANCE, _CORRELATION = np.r_[0, _size.ravel() ** 2], np.r_[0, _correlation.ra
 _DIFFERENCE_VARIANCE = 2 * _VARIANCE * (1 - _CORRELATION ** _LAGS[:, None])
 _LONG_RUN_VARIANCE = _VARIANCE * (1 + _CORRELATION) / (1 - _CORRELATION)
 _prior = np.exp(-_size / 0.3).ravel()
-_NO_SHOCKS = np.array([[0.5], [0.9]])  # beforehand, for the level and for the tilt
-_LOG_PRIOR = np.log(np.c_[_NO_SHOCKS, (1 - _NO_SHOCKS) * _prior / _prior.sum()])
+_LOG_PRIOR = np.log(np.r_[1, _prior / _prior.sum()])  # even odds on no shocks, and small ones before large
 
 
 class Shocks(Struct, array_like=True):
     recent: Floats = field(default_factory=lambda: np.zeros((0, 2, 2)))  # newest first: estimates, their variances
-    log_likelihood: Floats = field(default_factory=lambda: np.zeros_like(_LOG_PRIOR))
+    log_likelihood: Floats = field(default_factory=lambda: np.zeros((2, len(_LOG_PRIOR))))  # level, tilt
 
     def observe(self, estimates: Floats, noise: Floats) -> Floats:
         """Take a step's level and tilt, with their sampling variances. Gives the variance that shocks add to each."""

@@ -19,8 +19,9 @@ def _outliers(n: Floats, residual: Floats) -> Mask:
     """Streams far from the median of three or more. Left in, they would make all the others look odd as well."""
     if len(n) < 3:
         return np.zeros(len(n), np.bool_)
-    means = np.ma.masked_array(residual / np.maximum(n, 1), n < 1)
-    squares = (n * (means - np.ma.median(means, axis=0)) ** 2).filled(0)
+    means = residual / np.maximum(n, 1)
+    medians = [np.median(decile[seen]) if seen.any() else 0 for decile, seen in zip(means.T, n.T >= 1, strict=True)]
+    squares = n * (means - medians) ** 2
     noise = 0.5 * (n >= 1).sum(axis=1)  # twice the most that chance gives a decile on average
     return np.asarray(squares.sum(axis=1) - noise > _OUTLIER_POINTS**2 * n.sum(axis=1))
 

@@ -1,5 +1,7 @@
 """Proper scores, their decompositions and the calibration line of a period, from its sums."""
 
+from weakref import WeakKeyDictionary
+
 import numpy as np
 
 from monitor.arrays import Floats
@@ -19,6 +21,8 @@ COURSE_STEPS = 30
 # Coefficients are unstable when their spread is beyond chance, and wide enough to matter.
 _UNSTABLE_Z = 3.5
 _UNSTABLE_RANGE = 0.2
+# Old windows seldom change between reports. Each is kept under its totals, so a late pair is still noticed.
+_known_windows: WeakKeyDictionary[History, dict[tuple[int, float, bytes], Summary]] = WeakKeyDictionary()
 
 
 def summarise(
@@ -89,7 +93,13 @@ def course(history: History, stop: int | None) -> Course:
     if stop is None:
         return Course()
     starts = range(stop - COURSE_WINDOWS * COURSE_STEPS, stop, COURSE_STEPS)
-    windows = [window for start in starts if (window := summarise(history, start, start + COURSE_STEPS)).n]
+    known, current = _known_windows.get(history, {}), {}
+    effect = round(history.episodes.design_effect(), 1)
+    for start in starts:
+        key = start, effect, history.steps.rows(start, start + COURSE_STEPS)[2].sum(axis=1).tobytes()
+        current[key] = known.get(key) or summarise(history, start, start + COURSE_STEPS)
+    _known_windows[history] = current
+    windows = [window for window in current.values() if window.n]
     lines = np.array([(w.intercept, w.intercept_se, w.slope, w.slope_se) for w in windows if w.slope is not None])
     unstable = len(lines) > 1 and (_differ(lines[:, 0], lines[:, 1]) or _differ(lines[:, 2], lines[:, 3]))
     return Course(windows=windows, unstable=unstable)

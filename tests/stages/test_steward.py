@@ -84,9 +84,8 @@ def test_calibrated_streams_are_left_alone():
 
 
 def test_passing_shocks_are_not_chased():
-    draws = [worlds.calibrated_world("20-day shocks", 5000, seed, days=300) for seed in range(4)]
-    wobble = np.mean([((world.positives - world.n * world.p).sum(axis=1) / 5000) ** 2 for world in draws])
-    assert np.mean([world.excess_brier(serve(world)) for world in draws]) < wobble / 5
+    draws = [worlds.calibrated_world("5-day shocks to the slope", 5000, seed, days=300) for seed in range(4)]
+    assert np.mean([world.added_brier(serve(world)) for world in draws]) < 0.0002
 
 
 def test_certain_forecasts_that_fail_are_pulled_in():

@@ -111,6 +111,13 @@ def test_an_empty_window():
     assert summarise(History(DAY_MS)).n == 0 and not course(History(DAY_MS), None).windows
 
 
+def test_the_course_notices_a_late_pair():
+    history = stream(0, 90, 50)
+    before = [window.n for window in course(history, 90).windows]
+    after = [window.n for window in course(add_pairs(history, [3], 0.5, 1), 90).windows]
+    assert after == [before[0] + 1, *before[1:]]
+
+
 def test_wrong_certainties_do_not_move_the_slope():
     history = stream(0, 30, 100)
     before = summarise(history)
