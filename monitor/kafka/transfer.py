@@ -11,7 +11,7 @@ from confluent_kafka.admin import AdminClient, NewTopic
 from monitor.arrays import Ints
 from monitor.errors import CalmonError
 from monitor.kafka import clients
-from monitor.kafka.intake import Arrivals
+from monitor.kafka.arrivals import Arrivals
 from monitor.kafka.start import offset_of
 from monitor.kafka.topics import partition_counts
 from monitor.records.fields import BACKFILL_HEADER, SIDES, Side

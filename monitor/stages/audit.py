@@ -85,5 +85,6 @@ def _leave_out_what_is_unknown(stream: StreamReport, has_times: bool) -> None:
             summary.start = summary.end = None
     if not has_times:
         stream.state, stream.needs = "warming_up", "a time for each forecast"
+        stream.warnings.insert(0, NO_TIMES)
         stream.join = JoinHealth(pending=stream.join.pending, coverage=stream.join.coverage)
     stream.verdict = verdict(stream)

@@ -13,6 +13,10 @@ from monitor.stages.parcels import Parcel, Tally
 from monitor.stats.bins import logit
 from monitor.stats.episodes import EpisodeSample
 from monitor.stats.history import History
+from monitor.stats.isotonic import isotonic
+
+_PAIRS_AT_ONCE = 1 << 15
+_CLOSE_LOGITS = 1e-3
 
 
 class _Words:
@@ -41,7 +45,7 @@ def _by_stream(labels: Sequence[Label], label: Array) -> Iterator[tuple[str, Arr
         yield labels[label[0]].stream, slice(None)
         return
     order = label.argsort()
-    for rows in np.split(order, np.flatnonzero(np.diff(label[order])) + 1):
+    for rows in np.split(order, _starts(label[order])[1:]):
         yield labels[label[rows[0]]].stream, rows
 
 
@@ -87,9 +91,33 @@ class ExactShard(Shard):
         words = self._pairs.pop_sorted(stream)
         if not len(words):
             return None
-        p = (words >> 1).view(np.float64)
-        starts = np.flatnonzero(np.concatenate(([True], p[1:] != p[:-1])))
-        n, p = np.diff(starts, append=len(p)), p[starts]
-        cells = np.array([n, np.add.reduceat(words & 1, starts), n * p, n * logit(p)])
+        cuts = np.unique(words.searchsorted(words[::_PAIRS_AT_ONCE] >> 1 << 1))  # never within one value of p
+        pieces = map(_cells, np.split(words, cuts[1:]))
+        cells: Floats = np.concatenate(list(map(_merged, pieces) if len(cuts) > 1 else pieces), axis=1)
         cells *= history.by_step()[1]["n"].sum() / len(words)  # above 1 where the join samples
         return cells
+
+
+def _starts(*columns: Array) -> Ints:
+    """Where any of the columns changes."""
+    changes = np.logical_or.reduce([column[1:] != column[:-1] for column in columns])
+    return np.flatnonzero(np.concatenate(([True], changes)))
+
+
+def _cells(words: Array) -> Floats:
+    p = (words >> 1).view(np.float64)
+    starts = _starts(p)
+    n, p = np.diff(starts, append=len(p)), p[starts]
+    positives = np.diff((words & 1).view(np.int64).cumsum()[starts + n - 1], prepend=0)
+    return np.array([n, positives, n * p, n * logit(p)])
+
+
+def _merged(cells: Floats) -> Floats:
+    """Fewer cells with the same scores. Isotonic regression would pool these neighbours anyway, so CORP's terms do
+    not change, and they are so close that the slope moves by under a millionth.
+    """
+    n, positives, p, logits = cells
+    is_inner = (p > 0) & (p < n)
+    return np.add.reduceat(
+        cells, _starts(isotonic(positives, n), np.floor(logits / n / _CLOSE_LOGITS), is_inner), axis=1
+    )

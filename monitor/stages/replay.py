@@ -14,7 +14,7 @@ from monitor.settings import Duration, Settings
 from monitor.stages.exact import ExactShard
 from monitor.stages.pipeline import Pipeline
 
-# The judge looks at the end of each step, and within a busy one at the first hour's end after this many forecasts.
+# The judge looks at the end of each step that brought outcomes, and at the first hour's end after this many forecasts.
 FORECASTS_PER_LOOK = 10_000
 PERIODS_PER_STEP = 24
 _FOR_EVER = Duration(2**62)
@@ -78,21 +78,18 @@ class Replay:
 
     def _looks(self) -> Iterator[int]:
         """When the judge looks. Each moment depends only on the rows before it."""
-        forecast_periods, sizes = self._spools["predictions"].counts()
-        periods = np.union1d(forecast_periods, self._spools["outcomes"].counts()[0])
-        periods = periods[(periods > FIRST // self._period_ms) & (periods < LAST // self._period_ms)]
-        arrivals = dict(zip(forecast_periods.tolist(), sizes.tolist(), strict=True))
-        step_ms, unseen = self.settings.time.step, 0
-        steps = (periods * self._period_ms // step_ms).tolist()
-        for period, step, next_step in zip(periods.tolist(), steps, [*steps[1:], None], strict=False):
-            unseen += arrivals.get(period, 0)
-            period_end, step_end = (period + 1) * self._period_ms, (step + 1) * step_ms
-            if unseen >= FORECASTS_PER_LOOK and period_end < step_end:
-                unseen = 0
-                yield period_end
-            if step != next_step:
-                unseen = 0
-                yield step_end
+        forecasts, outcomes = (dict(np.transpose(self._spools[side].counts()).tolist()) for side in SIDES)
+        limits = FIRST // self._period_ms, LAST // self._period_ms
+        periods = sorted(period for period in forecasts.keys() | outcomes.keys() if period not in limits)
+        step_ms, unseen, has_news = self.settings.time.step, 0, False
+        steps = [period * self._period_ms // step_ms for period in periods]
+        for period, step, next_step in zip(periods, steps, [*steps[1:], None], strict=False):
+            unseen += forecasts.get(period, 0)
+            has_news |= period in outcomes or self._assumes or next_step is None
+            is_busy = unseen >= FORECASTS_PER_LOOK
+            if is_busy or (has_news and step != next_step):
+                yield (step + 1) * step_ms if step != next_step else (period + 1) * self._period_ms
+                unseen, has_news = 0, False
 
     def _feed(self, forecasts: Unspool, outcomes: Unspool, moment: int) -> None:
         for _, rows, reasons, places in forecasts.before(moment):
@@ -118,8 +115,11 @@ class Replay:
     def _batch(self, side: Side, rows: Array, reasons: Array, which: Mask | slice) -> Rows:
         if not isinstance(which, slice):
             rows, reasons = rows.compress(which), reasons[which]
-        if side == "outcomes" or len(self._labels) == 1:
-            return Rows(rows, reasons, self._labels[:1])
+        if side == "outcomes":
+            return Rows(rows, reasons)
+        if (rows["label"] == (first := rows["label"][0])).all():
+            rows["label"] = 0
+            return Rows(rows, reasons, [self._labels[first]])
         used, rows["label"] = np.unique(rows["label"], return_inverse=True)
         return Rows(rows, reasons, [self._labels[number] for number in used.tolist()])
 

@@ -9,6 +9,7 @@ import polars
 import pytest
 from click.testing import CliRunner
 from sklearn.isotonic import IsotonicRegression
+from sklearn.linear_model import LogisticRegression
 
 import monitor
 from monitor.cli.main import main
@@ -67,11 +68,17 @@ def test_real_forecasts_give_their_published_figures(shared_data, name):
     assert balance(report["counts"]) == 0
 
 
-def test_overall_is_exact():
-    log = story(days=10)
+@pytest.mark.parametrize("daily", [100, 10_000])
+def test_overall_is_exact(daily):
+    log = story(days=10, daily=daily)
+    log.loc[::2, P] += np.random.default_rng(0).uniform(0, 1e-4, len(log) // 2)
+    line = LogisticRegression(C=np.inf, tol=1e-12, solver="newton-cholesky").fit(
+        np.log(log[[P]] / (1 - log[[P]])), log[Y]
+    )
     fitted = IsotonicRegression().fit_transform(log[P], log[Y])
     overall = only_stream(monitor.audit(log))["overall"]
     assert overall["mcb"] == pytest.approx(((log[P] - log[Y]) ** 2).mean() - ((fitted - log[Y]) ** 2).mean(), abs=1e-12)
+    assert (overall["intercept"], overall["slope"]) == pytest.approx((line.intercept_[0], line.coef_[0, 0]), abs=1e-6)
 
 
 def test_repeated_episodes_are_counted_exactly():

@@ -30,7 +30,7 @@ from monitor.settings import Settings
 SPREADSHEET_DAYS = (20_000, 80_000)  # 1954 to 2119 as a spreadsheet counts days; as epoch seconds, 1 January 1970
 _DECIMAL_COMMA = re.compile(r"^(\d*),(\d+\s*%?)$")
 _ODD_PROBABILITIES, _ODD_TIMES, _SPELLED_DATES = "odd probabilities", "odd times", "spelled dates"
-_PIECE_ROWS = 1 << 16  # few enough to stay in the processor's cache
+_PIECE_ROWS = 1 << 15  # few enough to stay in the processor's cache
 _BARE_DATE_MS = {"time": 0, "resolved": values.END_OF_DAY_MS}
 
 

@@ -179,6 +179,6 @@ def _delimited(database: Database, name: str, path: Path, wanted: Collection[str
             raise UsageError(f"{name} has two columns named {heading}")
         if heading:
             columns[heading if heading not in columns else f"{heading} ({cell.sql[1:]})"] = cell
-    filled = " ".join(f"WHEN {cell.text} != '' THEN {SOUND}" for cell in cells[:-1])
+    filled = " ".join(f"WHEN ltrim({cell.sql}) != '' THEN {SOUND}" for cell in cells[:-1])
     soundness = f"CASE WHEN trim({cells[-1].sql}) != '' THEN {MALFORMED} {filled} ELSE {BLANK} END"
     return Source(database, name, table, columns, soundness, path)
