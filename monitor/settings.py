@@ -52,20 +52,20 @@ class Section(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     pass
 
 
-class ProbabilitySettings(Section):
+class ProbabilitySettings(Section, frozen=True):
     scale: Literal["unit", "percent"] = "unit"
     labels: dict[str, Probability] = {}  # words and ordinals: HIGH = 0.8, 4 = 0.7
     positive_tokens: tuple[str, ...] = ("yes", "true", "1")
     negative_tokens: tuple[str, ...] = ("no", "false", "0")
 
 
-class OutcomeSettings(Section):
+class OutcomeSettings(Section, frozen=True):
     positive: tuple[str, ...] = ()
     negative: tuple[str, ...] = ()
     annulled: tuple[str, ...] = ()
 
 
-class TimeSettings(Section):
+class TimeSettings(Section, frozen=True):
     step: Duration = Duration(DAY_MS)
     date_order: Literal["day_first", "month_first"] | None = None
 
@@ -74,18 +74,18 @@ class TimeSettings(Section):
             raise ValueError("time.step must be at least 1s")
 
 
-class DriftSettings(Section):
+class DriftSettings(Section, frozen=True):
     rule: Literal["sequential", "deciles"] = "sequential"
     z: Annotated[float, Meta(gt=0)] = 1.96
 
 
-class CalibrationSettings(Section):
+class CalibrationSettings(Section, frozen=True):
     method: Literal["adaptive", "isotonic", "platt", "none"] = "adaptive"
     approval: Literal["automatic", "manual"] = "automatic"
     thresholds: tuple[Probability, ...] = (0.65,)
 
 
-class JoinSettings(Section):
+class JoinSettings(Section, frozen=True):
     max_wait: Duration = Duration(90 * DAY_MS)
     dedupe: Duration = Duration(7 * DAY_MS)
     max_memory: Size = Size(2 * 10**9)
@@ -98,28 +98,28 @@ class JoinSettings(Section):
             raise ValueError("join.missing_outcome needs join.horizon, the age at which silence becomes an outcome")
 
 
-class LimitSettings(Section):
+class LimitSettings(Section, frozen=True):
     streams: Annotated[int, Meta(ge=1, le=16_000)] = 1000
     variants: Annotated[int, Meta(ge=1, le=1000)] = 200  # models, prompts and segments in use: of each, per stream
     record_size: Size = Size(10**6)
 
 
-class TopicSettings(Section):
+class TopicSettings(Section, frozen=True):
     create: bool = True
     partitions: Count = 6  # of the join; read only when its topics are created
     replication: Count | None = None  # unset: the cluster's default
 
 
-class InputSettings(Section):
+class InputSettings(Section, frozen=True):
     format: Literal["json", "avro", "protobuf", "json-schema"] = "json"
 
 
-class LogSettings(Section):
+class LogSettings(Section, frozen=True):
     level: Literal["debug", "info", "warning", "error"] = "info"
     format: Literal["json", "text"] | None = None  # unset: text on a terminal, JSON elsewhere
 
 
-class Settings(Section):
+class Settings(Section, frozen=True):
     name: TopicName = "calmon"
     brokers: str = "127.0.0.1:9092"
     listen: str = "127.0.0.1:9464"

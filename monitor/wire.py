@@ -1,15 +1,17 @@
-"""The encoding of calmon's own binary records: one byte of format version, then MessagePack."""
+"""The encoding of calmon's own binary records: a byte of format version, a checksum, then MessagePack."""
 
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 import numpy as np
+from xxhash import xxh3_64_digest
 
 from monitor.arrays import Array
 from monitor.errors import StoredDataError
 
 FORMAT = 1
+_HEADER_BYTES = 9
 T = TypeVar("T")
 
 
@@ -42,7 +44,11 @@ def _decoder(kind: Any) -> "msgspec.msgpack.Decoder[Any]":
 
 def pack(value: object) -> bytes:
     """Encode msgspec structs, builtins and numpy arrays."""
-    return bytes([FORMAT]) + _encoder.encode(value)
+    return sealed(_encoder.encode(value))
+
+
+def sealed(body: bytes) -> bytes:
+    return bytes([FORMAT]) + xxh3_64_digest(body) + body
 
 
 def check_format(data: bytes) -> None:
@@ -53,8 +59,11 @@ def check_format(data: bytes) -> None:
 def unpack(data: bytes, kind: type[T]) -> T:
     """Decode what `pack` wrote. Arrays come back read-only."""
     check_format(data)
+    body = memoryview(data)[_HEADER_BYTES:]
+    if data[:_HEADER_BYTES] != bytes([FORMAT]) + xxh3_64_digest(body):
+        raise StoredDataError("an internal record is damaged, or calmon did not write it")
     try:
-        value: T = _decoder(kind).decode(memoryview(data)[1:])
+        value: T = _decoder(cast(Any, kind)).decode(body)
     except (msgspec.MsgspecError, ValueError, TypeError, SyntaxError, RecursionError) as error:
         raise StoredDataError(f"an internal record is damaged: {error}") from None
     return value

@@ -23,7 +23,7 @@ from monitor.settings import Settings
 
 _SCENE_RECORDS = 200  # of a file, played at once
 _FILE_SECONDS_PER_SCENE = 0.1
-_MOST_UNREAD = 10_000  # the embedded broker drops what overflows a partition
+_MOST_AHEAD = 10_000  # records; the judge must keep up, and the embedded broker drops what overflows a partition
 _PATIENCE_SECONDS = 120
 
 Scene = tuple[float, list[Cue]]  # the seconds from the start by which it should have been played, and its records
@@ -50,7 +50,7 @@ def command(
         scenes = _file_scenes(settings, file, outcomes_file, seconds) if file else _story_scenes(settings, seconds)
         first = list(islice(scenes, 1))  # a bad file is refused before anything starts
         note = f"A replay of {file.name}." if file else story.INTRODUCTION
-        console.print(plain(note + ("" if once else f" Watch it at {url}")))
+        console.print(plain(note + ("" if once else f" Watch it at {url}/?follow=1")))
         broker = EmbeddedBroker(settings)
         worker.start(broker.address, broker.layout)
         player = Player(replace(settings, brokers=broker.address))
@@ -76,7 +76,7 @@ def _file_scenes(settings: Settings, file: Path, outcomes: Path | None, seconds:
     from monitor.records.logs.backfill import log_records
 
     records, due = log_records(file, settings, outcomes), 0.0
-    while batch := list(islice(records, _SCENE_RECORDS if due < seconds else _MOST_UNREAD // 2)):
+    while batch := list(islice(records, _SCENE_RECORDS if due < seconds else _MOST_AHEAD // 2)):
         due = min(seconds, due + _FILE_SECONDS_PER_SCENE)
         refusals = [[(BACKFILL_HEADER, record.reason.encode())] if record.reason else [] for record in batch]
         yield due, [Cue(*record[:3], record.headers + refusal) for record, refusal in zip(batch, refusals, strict=True)]
@@ -106,21 +106,17 @@ class _Show:
             began = time.monotonic()
             for due, cues in scenes:
                 self._player.play(cues)
-                self._wait_until(lambda due=due: time.monotonic() >= began + due and self._unread() < _MOST_UNREAD)
+                self._wait_until(lambda due=due: time.monotonic() >= began + due and self._uncounted() < _MOST_AHEAD)
                 progress.update(bar, advance=1, description=f"{worker.report().counts.joined:,} pairs joined")
                 if worker.stopping.is_set():
                     return
-            self._wait_until(self._has_counted_everything)
+            self._wait_until(lambda: self._uncounted() <= 0)
             settled_at = time.monotonic() + 2  # for a last promotion to come back from the registry
             self._wait_until(lambda: time.monotonic() > settled_at)
 
-    def _unread(self) -> int:
-        loops = self._worker.vitals()
-        return self._player.sent - loops["calibrate"].records - loops["intake"].records
-
-    def _has_counted_everything(self) -> bool:
+    def _uncounted(self) -> int:
         counts = self._worker.report().counts
-        return counts.predictions + counts.outcomes >= self._player.sent
+        return self._player.sent - counts.predictions - counts.outcomes
 
     def _wait_until(self, condition: Callable[..., bool]) -> None:
         deadline = time.monotonic() + _PATIENCE_SECONDS

@@ -116,7 +116,9 @@ class Changelog(Generic[State]):
     def _trim(self, partition: Partition, offset: int) -> None:
         if not self._context.layout.trims:
             return
+        assert offset >= 0  # to Kafka, -1 means everything
         try:
+            self._context.admin.list_topics(partition[0], 5)  # nothing else refreshes a stale leader
             for answer in self._context.admin.delete_records(
                 [TopicPartition(*partition, offset)], request_timeout=5
             ).values():

@@ -54,6 +54,7 @@ class Judging(Task):
         self._round: Iterator[None] | None = None
         self._header: Report | None = None
         self._shown: dict[str, object] = {}  # what each stream's published report was made from, apart from sums
+        self._newest_steps: dict[str, int] = {}
         self._touched_pools: set[str] = set()
         self._behind: set[int] = set()
         self._has_news, self.is_busy = True, False
@@ -104,9 +105,8 @@ class Judging(Task):
         judge.absorb(tally, self._now_ms)
 
     def _is_backfill(self, tally: Tally) -> bool:
-        """Whether it brings forecasts from well before the newest that their stream had."""
-        streams = map(self._log.state.streams.get, (sighting.label.stream for sighting in tally.sightings))
-        newest = np.array([stream.newest_step if stream else -np.inf for stream in streams])
+        """Whether it brings forecasts from well before the newest that their stream had at the last round."""
+        newest = np.array([self._newest_steps.get(sighting.label.stream, -np.inf) for sighting in tally.sightings])
         blocks = (block for block in tally.blocks if (block.table, block.first_field) == ("steps", _EMITTED))
         return any((block.periods < newest[block.labels] - 1).any() for block in blocks)
 
@@ -142,6 +142,7 @@ class Judging(Task):
         if sweep:
             self._make_room()
         header = report_without_streams(judge, self._now_ms)
+        self._newest_steps = {name: stream.newest_step for name, stream in judge.streams.items()}
         touched, self._touched_pools = self._touched_pools, set()
         changed = set(judge.pools_due()) | touched
         for pool in judge.pools_due(everything=True):

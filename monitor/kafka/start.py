@@ -1,10 +1,9 @@
 """Where a deployment began. The record divides the predictions topic into a backlog to learn from and the live part."""
 
 import time
-from concurrent.futures import Future
 from typing import Any
 
-from confluent_kafka import KafkaException, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec
 from msgspec import Struct
 
@@ -86,18 +85,19 @@ def offsets_of(admin: AdminClient, topic: str, latest: bool) -> list[int]:
 
 
 def offset_of(admin: AdminClient, partition: Partition, latest: bool) -> int:
+    """The admin client asks with read_uncommitted, so the latest is the high watermark, not the last stable offset."""
     spec: Any = OffsetSpec.latest() if latest else OffsetSpec.earliest()  # type: ignore[no-untyped-call]
     deadline = time.monotonic() + clients.TIMEOUT_SECONDS
     while True:
-        # The admin client asks with read_uncommitted, so this is the high watermark, not the last stable offset.
-        answers: dict[TopicPartition, Future[Any]] = admin.list_offsets(
-            {TopicPartition(*partition): spec}, request_timeout=clients.TIMEOUT_SECONDS
-        )
+        (answer,) = admin.list_offsets({TopicPartition(*partition): spec}, request_timeout=5).values()
         try:
-            return int(next(iter(answers.values())).result().offset)
+            if (offset := int(answer.result().offset)) < 0:  # what a broker that went away mid-request leaves
+                raise KafkaException(KafkaError(KafkaError._TRANSPORT, f"no offset for topic {partition[0]}"))
+            return offset
         except KafkaException as exception:
             if exception.args[0].code() in clients.REFUSALS:
                 raise CalmonError(f"not allowed to describe topic {partition[0]}") from None
             if time.monotonic() > deadline:
                 raise
-            time.sleep(0.1)  # a new partition has no leader for a moment
+        time.sleep(0.1)
+        admin.list_topics(partition[0], clients.TIMEOUT_SECONDS)  # nothing else refreshes a stale leader

@@ -86,8 +86,8 @@ class Worker:
         deadline = time.monotonic() + _STOP_SECONDS
         if self._tasks:
             self._child.terminate()
-            for running in (self._child, *self._threads):
-                running.join(max(0, deadline - time.monotonic()))
+            for join in (self._child.join, *(thread.join for thread in self._threads)):
+                join(max(0, deadline - time.monotonic()))
         self._child.kill()
 
     def report(self) -> Report:

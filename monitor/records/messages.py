@@ -14,7 +14,6 @@ from monitor.records.fields import OUTPUT_FIELDS, Part, Side, sources
 from monitor.records.rows import REASON
 from monitor.settings import Settings
 
-Headers = list[tuple[str, bytes | None]] | None
 _ALWAYS_GIVEN = ("probability", "outcome")
 _REWRITE = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
@@ -25,8 +24,8 @@ class Messages:
 
     values: list[Any]  # bytes, or None for a null value
     stamps: Ints
-    keys: Callable[[], Sequence[bytes | None]]
-    headers: Callable[[], Sequence[Headers]]
+    keys: Callable[[], Sequence[Any]]  # bytes or None
+    headers: Callable[[], Sequence[Any]]  # lists of (name, bytes), or None
 
 
 @dataclass

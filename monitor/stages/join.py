@@ -10,7 +10,7 @@ from monitor.arrays import Array, Ints, Mask
 from monitor.records.fields import sources
 from monitor.records.rows import FORECAST, OUTCOME, Label
 from monitor.records.values import ANNULLED
-from monitor.settings import MINUTE_MS, Settings
+from monitor.settings import HOUR_MS, MINUTE_MS, Settings
 from monitor.stages import sampling
 from monitor.stages.labels import BYTES_PER_LABEL, LabelTable
 from monitor.stages.parcels import Mark, Parcel, Tally
@@ -48,8 +48,8 @@ class Shard:
         self._logged = (0, 0)  # labels, and the thinned level
         self._marks: dict[str, Mark] = {}
         self._sources = 0
-        self._sweep_at_ms = self._recover_at_ms = 0
-        self._was_thinned = False
+        self._sweep_at_ms = self._recover_at_ms = self._free_labels_at_ms = 0
+        self._must_compact = False
 
     @property
     def nbytes(self) -> int:
@@ -62,7 +62,7 @@ class Shard:
     @property
     def needs_compaction(self) -> bool:
         rows = len(self._forecasts.rows) + len(self._outcomes.rows)
-        return self._was_thinned or self._forecasts.gone + self._outcomes.gone > _COMPACT_AT * rows + 1000
+        return self._must_compact or self._forecasts.gone + self._outcomes.gone > _COMPACT_AT * rows + 1000
 
     def process(self, parcels: Sequence[Parcel], now_ms: int) -> Tally:
         """Take parcels in the order sent. If `needs_compaction` is then true, call `compact` or `snapshot`."""
@@ -83,6 +83,8 @@ class Shard:
             self._sweep(min(now_ms, *(mark.time_ms for mark in self._marks.values())) // 1000, tally)
             self._sweep_at_ms = now_ms + int(len(self._forecasts.rows) * _SWEEP_MS_PER_ROW)
         self._fit_in_memory(now_ms, tally)
+        if self._labels.is_filling_up and self._forecasts.gone and now_ms >= self._free_labels_at_ms:
+            self._must_compact, self._free_labels_at_ms = True, now_ms + HOUR_MS
         result = tally.finish(self._labels.labels)
         result.shard, result.sample = self._number, sampling.rate_of(self._level)
         result.behind = not all_heard or not all(mark.caught_up for mark in self._marks.values())
@@ -186,7 +188,7 @@ class Shard:
         if fullness > 1:
             stores = (self._forecasts, self._outcomes)
             fullness *= 1 - sum(store.gone for store in stores) / sum(len(store.rows) for store in stores)
-            self._was_thinned, self._recover_at_ms = True, now_ms + _RECOVER_EVERY_MS
+            self._must_compact, self._recover_at_ms = True, now_ms + _RECOVER_EVERY_MS
             if fullness > _THIN_TO:
                 self._thin(sampling.level_of(sampling.rate_of(self._level) * _THIN_TO / fullness), tally)
         elif self._thinned_level and fullness < _RECOVER_BELOW and now_ms >= self._recover_at_ms:
@@ -213,7 +215,7 @@ class Shard:
         if not used.all():
             column[:] = (used.cumsum() - 1)[column]
             self._labels = LabelTable(self._settings.limits, [labels[i] for i in np.flatnonzero(used).tolist()])
-        self._was_thinned = False
+        self._must_compact = False
 
     def changes(self) -> bytes | None:
         labels, level = self._labels.labels[self._logged[0] :], self._thinned_level
@@ -266,4 +268,4 @@ def _repeats(store: RowStore, rows: Array, identity: str) -> tuple[Mask, Array]:
 def _older(rows: Array, cutoff_seconds: int, waiting: bool) -> Ints:
     slots = np.flatnonzero(rows["touched"] < max(cutoff_seconds, 0))
     state = rows["state"][slots]
-    return slots[state == WAITING if waiting else (state != WAITING) & (state != GONE)]
+    return slots.compress(state == WAITING if waiting else (state != WAITING) & (state != GONE))

@@ -55,6 +55,7 @@ class LabelTable:
         self._index: dict[Label, int] = {}
         self._streams: dict[str, Vocabulary] = {}
         self.labels: list[Label] = []
+        self.is_filling_up = False
         self.extend(labels)
 
     def numbers_of(self, labels: Sequence[Label]) -> Array:
@@ -77,6 +78,7 @@ class LabelTable:
         label = Label(label.stream, *self._vocabulary(label.stream).admit(label[1:]))
         if label not in self._index:
             self.extend([label])
+            self.is_filling_up |= self._streams[label.stream].is_filling_up
         return self._index[label]
 
     def _vocabulary(self, stream: str) -> Vocabulary:

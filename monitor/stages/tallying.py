@@ -104,7 +104,7 @@ class Tallying:
         """One row for each distinct (label, period, cell)."""
         origin, width = int(period.min()), int(np.max(cell)) + 1
         span = int(period.max()) - origin + 1
-        keys = (label * span + (period - origin)) * width + cell
+        keys: Array = (label * span + (period - origin)) * width + cell
         size = (int(label.max()) + 1) * span * width
         if size <= 4 * len(keys) + 4096:  # counting into every possible key beats sorting
             distinct = np.flatnonzero(np.bincount(keys))

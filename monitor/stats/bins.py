@@ -22,7 +22,7 @@ def logit(p: Floats) -> Floats:
 EDGES = np.unique(np.r_[5e-324, 1 / (1 + np.exp(np.arange(-90, 91) / 10)), DECILE_EDGES, 1.0])
 BINS = len(EDGES) + 1
 LOWER_EDGES = np.r_[0.0, EDGES]
-DECILE_OF_BIN: Ints = np.searchsorted(DECILE_EDGES, LOWER_EDGES, side="right")
+DECILE_OF_BIN: Ints = np.asarray(np.searchsorted(DECILE_EDGES, LOWER_EDGES, side="right"))
 
 # Whole logits from -7 to 7, for sums kept more often than once a step.
 BANDS = 16

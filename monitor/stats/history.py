@@ -43,7 +43,8 @@ class Variant(NamedTuple):
 
 
 def slice_cell(variant: Array | int, execution: Array | int, decile: Array | int) -> Ints:
-    return (np.asarray(variant, np.int64) * _EXECUTION_STATES + execution) * DECILES + decile
+    cell: Array = (np.asarray(variant, np.int64) * _EXECUTION_STATES + execution) * DECILES + decile
+    return cell
 
 
 def slice_parts(cell: Ints) -> tuple[Ints, Ints, Ints]:
