@@ -23,7 +23,6 @@ CAUSES: dict[Cause, str] = {
 # Warnings that change how every other figure is to be read, so the verdict is not complete without them.
 CAVEATS: dict[NoticeCode, str] = {
     "inverted_outcomes": "the outcomes look inverted",
-    "standing_miscalibration": "there is standing miscalibration",
     "ids_not_unique": "ids are not unique, so some forecasts were dropped as duplicates",
     "executed_only": "only executed forecasts get outcomes",
 }
@@ -37,7 +36,10 @@ def verdict(stream: StreamReport) -> str:
         sentences.append(_stale(stream))
     if caveats := [text for code, text in CAVEATS.items() if code in codes]:
         sentences.append(f"Warning: {'; '.join(caveats)}.")
-    if incident or "standing_miscalibration" in codes:
+    standing = [notice.message for notice in stream.warnings if notice.code == "standing_miscalibration"]
+    sentences += standing
+    lacks_calibrated_figures = stream.overall.n and stream.overall.calibrated_brier is None
+    if (incident or standing) and not lacks_calibrated_figures:
         sentences.append(_calibrator(stream, incident))
     return " ".join(sentence for sentence in sentences if sentence)
 

@@ -5,7 +5,7 @@ from monitor.report.wording import moment
 from monitor.stats.selection import CoverageBreak
 from monitor.stats.slices import quoted
 
-RETEST = "Run `calmon retest` on fixtures from before the onset"
+RETEST = "run `calmon retest` on fixtures from before the onset"
 
 
 def _named(change: Change) -> str:
@@ -55,7 +55,7 @@ def unexplained(nearest: Change | None, versioned: bool, segment: str | None) ->
     if nearest:
         return (
             f"{confined}Near the onset {_named(nearest)}, but the data do not tie the shift to that. "
-            f"{RETEST} before you roll anything back."
+            f"Roll nothing back yet: {RETEST}."
         )
     finding = "No model or prompt changed near the onset" if versioned else "The forecasts name no model or prompt"
-    return f"{confined}{finding}. {RETEST} to tell a changed world from a changed provider."
+    return f"{confined}{finding}: {RETEST} to tell a changed world from a changed provider."

@@ -5,7 +5,7 @@ import numpy as np
 from monitor.arrays import Floats, Ints
 from monitor.report.cause import Breakdown, Selection, Slice
 from monitor.report.notices import Notice
-from monitor.stats.changes import described, handovers_of
+from monitor.stats.changes import VERSIONED, described, handovers_of
 from monitor.stats.comparison import dispersion
 from monitor.stats.history import EXECUTED, EXECUTION_UNKNOWN, History
 from monitor.stats.ripeness import BASELINE_LAG_STEPS, WINDOW_STEPS, Ripeness
@@ -13,7 +13,7 @@ from monitor.stats.score_shift import STEPS_READ, score_shift
 from monitor.stats.selection import executed_forecasts, executed_only_notice
 from monitor.stats.slices import Labels, Slices, labels_of, quoted, ratio, totals
 
-MAX_CHANGES = 50  # the newest
+MAX_CHANGES = 50  # the newest of each kind, so that daily prompt edits do not push the models out
 MAX_SLICES = 12  # of each kind, the largest
 UNNAMED = "(none)"
 SIDE_BY_SIDE_STEPS = 3  # out of the latest RECENT: more than a changeover takes
@@ -37,7 +37,8 @@ def breakdown(history: History, ripeness: Ripeness) -> tuple[Breakdown, list[Not
     latest = Slices(history, int(steps[-STEPS_READ:][0]))
     labels, tabulate = labels_of(history), _Tabulator(window, baseline)
     shift, shift_notice = score_shift(latest)
-    log = [handover for handover in handovers_of(history) if not handover.completes][-MAX_CHANGES:]
+    begun = [handover for handover in handovers_of(history) if not handover.completes]
+    log = sorted(handover for what in VERSIONED for handover in [h for h in begun if h.what == what][-MAX_CHANGES:])
     repeated_share = history.episodes.repeated_share()
     result = Breakdown(
         changes=described(history, log, None if ripeness.newest is None else stop),

@@ -19,6 +19,7 @@ VERSIONED: tuple[Versioned, ...] = ("model", "prompt")
 # A version is out of use once it has missed this many of the forecasts that its usual share would have given it.
 # By chance that happens once in e^12 gaps, so versions that run side by side at low volume do not come and go.
 MISSED_FORECASTS = 12
+MIN_FORECASTS = 3  # fewer make no version: some producers send a new hash with every request
 COMPARED_STEPS = 90  # on each side of a change
 MIN_COMPARED_PAIRS = 20  # of each version
 MAX_REMEMBERED = 200  # comparisons, for each stream
@@ -106,7 +107,7 @@ class _Usage:
         step, version = keys >> CELL_BITS, labels.of_variant[keys & CELL_MASK]
         self.steps, place = np.unique(step, return_inverse=True)
         self.so_far = np.concatenate(([0], totals(place, forecasts, 0).cumsum()))  # forecasts before each step
-        named = labels.named[version]
+        named = (labels.named & (totals(version, forecasts, len(labels.names)) >= MIN_FORECASTS))[version]
         keys, (self.forecasts,) = sum_by_key((version * len(self.steps) + place)[named], forecasts[named][None])
         self.version, self.place = np.divmod(keys, len(self.steps))
         self.step_ms = history.step_ms

@@ -12,7 +12,8 @@ from monitor.stats.history import History, Variant, slice_parts
 
 Part = Literal["model", "prompt", "segment"]
 OTHER = "(other)"  # a part that came past the cap on variants
-NAME_LENGTH = 24  # of a version or segment quoted in a sentence
+NAME_LENGTH = 39  # of a version or segment that is quoted whole: less than a SHA-1
+KEPT_AT_EACH_END = 10
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ def _labels(variants: tuple[Variant, ...]) -> dict[Part, Labels]:
 
 def quoted(name: str) -> str:
     """A user's text as it stands in a sentence: short, and with no control characters."""
-    return repr(name if len(name) <= NAME_LENGTH else name[: NAME_LENGTH - 1] + "…")
+    return repr(name if len(name) <= NAME_LENGTH else f"{name[:KEPT_AT_EACH_END]}…{name[-KEPT_AT_EACH_END:]}")
 
 
 class Slices:

@@ -35,9 +35,12 @@ def test_a_calibrator_that_compensates():
 
 @pytest.mark.parametrize("state", ["ok", "warming_up", "stale", "drifting"])
 def test_warnings_that_change_the_reading_are_carried_in_every_state(state):
-    warnings = [Notice(code, "") for code in ("ids_not_unique", "inverted_outcomes", "standing_miscalibration")]
+    warnings = [
+        Notice(code, "Too high from the start.")
+        for code in ("ids_not_unique", "inverted_outcomes", "standing_miscalibration")
+    ]
     text = verdict(stream_report(state=state, warnings=warnings, incidents=[incident()] * (state == "drifting")))
-    assert all(words in text for words in ("ids are not unique", "inverted", "standing miscalibration", "compensating"))
+    assert all(words in text for words in ("ids are not unique", "inverted", "from the start", "compensating"))
 
 
 def test_quiet_states():

@@ -57,6 +57,13 @@ def test_the_log(spells, expected):
     assert log_of(spells) == expected
 
 
+def test_a_hash_for_every_request_is_no_change():
+    history = History(DAY_MS)
+    for request in range(100):
+        add_pairs(history, request / 7, 0.7, 1, variant=Variant(prompt=str(request)))
+    assert changes_of(history) == []
+
+
 @pytest.mark.parametrize("rates", [(2, 2, 2, 1), (7, 0.1), (500, 500)])
 def test_versions_side_by_side_are_no_change(rates):
     spells = [(f"v{i}", 0, 300, per_day) for i, per_day in enumerate(rates)]
