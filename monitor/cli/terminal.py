@@ -58,7 +58,8 @@ def _print_stream(console: Console, name: str, stream: StreamReport, common_warn
         _print_indented(console, _incident(incident))
     if (opened := stream.open_incident) and opened.advice and opened.advice not in stream.verdict:
         _print_indented(console, Text.assemble(("What to do: ", "bold"), plain(opened.advice)))
-    _print_warnings(console, [notice for notice in stream.warnings if notice not in common_warnings])
+    unsaid = [notice for notice in stream.warnings if notice.message not in stream.verdict]
+    _print_warnings(console, [notice for notice in unsaid if notice not in common_warnings])
     console.print()
 
 
@@ -109,9 +110,11 @@ def _scores(summary: Summary) -> tuple[str, ...]:
 
 def _periods_table(stream: StreamReport) -> Table:
     table = _table("period", Column("from", overflow="fold"))
-    for name, summary in (("window", stream.window), ("baseline", stream.baseline), ("overall", stream.overall)):
-        if (summary.n and summary.start) or name == "overall":
-            table.add_row(name, moment(summary.start), *_scores(summary))
+    overall = stream.overall
+    for name, summary in (("window", stream.window), ("baseline", stream.baseline)):
+        if 0 < summary.n < overall.n and summary.start and overall.start:
+            table.add_row(name, moment(max(summary.start, overall.start)), *_scores(summary))
+    table.add_row("overall", moment(overall.start), *_scores(overall))
     return table
 
 

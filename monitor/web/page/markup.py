@@ -70,6 +70,7 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
+        optimized=False,  # folding constants costs an audit more than it saves
     )
     filters = (wording.label, wording.standing, wording.number, wording.plural, wording.moment)
     environment.filters |= {
