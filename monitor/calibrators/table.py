@@ -64,6 +64,10 @@ class Curve(msgspec.Struct, frozen=True, array_like=True):
     knot_logits: bytes = b""  # float32
     points: bytes = b""  # float64: the raw values, then the calibrated ones
 
+    def __post_init__(self) -> None:
+        if len(self.knot_logits) not in (0, 4 * len(KNOTS)) or len(self.points) % 16:
+            raise ValueError("a calibrator's table is cut short")
+
     @classmethod
     def of_logits(cls, logits: Floats) -> "Curve":
         return cls(knot_logits=logits.astype("<f4").tobytes())

@@ -19,6 +19,7 @@ from monitor.report.calibration import CalibratorReport
 from monitor.report.notices import Notice
 from monitor.settings import Settings
 from monitor.stages.steward_report import Standing, report_calibrator
+from monitor.stats.bins import sigmoid
 from monitor.stats.history import History, effective_share
 from monitor.stats.pool_residuals import PoolResiduals
 from monitor.stats.ripeness import WINDOW_STEPS, Ripeness
@@ -130,12 +131,14 @@ class Steward:
             worths = effective_share(sums["n"], sums["squared_weight"]) / history.episodes.design_effect()
             too_old = 0 if state.learned is None else int(steps.searchsorted(state.learned, "right")) - WINDOW_STEPS
             first = max(0, too_old, len(steps) - REPLAY_STEPS)
-            totals = np.array([sums["n"], sums["positives"], sums["emitted"], worths]).T[first:]
-            for step, (n, ones, emitted, worth) in zip(steps[first:].tolist(), totals.tolist(), strict=True):
-                if member.admit(n, ones, emitted, worth):
-                    _, bins, cells = history.cells.rows(step, step + 1)
+            for step, emitted, worth in zip(
+                *(of[first:].tolist() for of in (steps, sums["emitted"], worths)), strict=True
+            ):
+                pairs = Pairs.of_sums(*history.cells.rows(step, step + 1)[1:], worth)
+                missing_positives = _missing_positives(history, step) if emitted > pairs.n.sum() else 0.0
+                if member.admit(pairs, emitted, missing_positives):
                     pool_step = step if state.learned is None else max(step, state.learned + 1)
-                    by_step[pool_step].append((member, Pairs.of_sums(bins, cells, worth)))
+                    by_step[pool_step].append((member, pairs))
         return by_step
 
     def _learn(self, step: int, parts: list[tuple[Member, Pairs]], promote: bool) -> None:
@@ -173,6 +176,12 @@ class Steward:
         return Evidence(
             start * self._step_ms, stop * self._step_ms, round(pairs), brier, raw_brier, replaced_brier, flipped
         )
+
+
+def _missing_positives(history: History, step: int) -> float:
+    """How many positives were forecast among a step's forecasts that have no outcome."""
+    sums = dict(zip(history.slices.fields, history.slices.rows(step, step + 1)[2], strict=True))
+    return float((sums["emitted"] - sums["n"]) @ sigmoid(sums["emitted_logit"] / np.maximum(sums["emitted"], 1)))
 
 
 def _frontier(members: Members) -> int | None:

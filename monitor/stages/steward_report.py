@@ -50,8 +50,7 @@ def report_calibrator(
         np.arange(BINS), history.cells.total(BINS, start, stop), 1 / repetition(history, start, stop)
     )
     found = (
-        _one_class(history),
-        _low_coverage(standing.member),
+        _one_class(history) or _one_class_missing(standing.member),
         _resolution_lost(window),
         _differs(pool, stream in log.exempt) if standing.differs else None,
         _creeping(standing.creep, window) if version else None,
@@ -62,7 +61,7 @@ def report_calibrator(
         version=version,
         method=log.serving.method if version else settings.method,
         pinned=log.pinned,
-        status=_status(pool, stream, log, settings, standing.refit, {notice.code for notice in notices}),
+        status=_status(pool, stream, log, settings, standing, {notice.code for notice in notices}),
         compensating=bool(version) and _compensates(table, window),
         raw=_SHOWN_RAW.tolist(),
         calibrated=[float(f"{value:.10g}") for value in table.apply(_SHOWN_RAW)],
@@ -71,7 +70,9 @@ def report_calibrator(
     return report, notices
 
 
-def _status(pool: str, stream: str, log: PoolLog, settings: CalibrationSettings, refit: Refit, codes: set[str]) -> str:
+def _status(
+    pool: str, stream: str, log: PoolLog, settings: CalibrationSettings, standing: Standing, codes: set[str]
+) -> str:
     if "resolution_lost" in codes:
         return "Recalibration cannot help: resolution has collapsed, and the fault is upstream."
     if log.pinned:
@@ -79,18 +80,18 @@ def _status(pool: str, stream: str, log: PoolLog, settings: CalibrationSettings,
     if settings.method == "none":
         return "Automatic refits are off (calibration.method)."
     if "one_class" in codes:
-        return "Not learning: the outcomes are all of one class."
-    if "low_coverage" in codes:
-        return "Not learning: too few forecasts get an outcome."
+        return "Not learning: one class of outcome is missing."
+    if standing.member.has_low_coverage:
+        return f"Not learning: under {LEAST_COVERAGE:.0%} of forecasts get an outcome."
     if stream in log.exempt:
         return "Served raw: its pool's calibrator would make it worse."
     if settings.approval == "manual" and log.awaiting_approval:
         return f"Version {log.newest} awaits approval: `calmon calibrator promote {pool} {log.newest}`."
-    if refit.learner.candidate is None:
+    if standing.refit.learner.candidate is None:
         return "Waiting for ripe outcomes to learn from."
     if log.version:
         return f"Version {log.version} is served until a refit beats it on later outcomes."
-    earned = min(refit.gate.lead / FIRST_LEAD, 0.99)
+    earned = min(standing.refit.gate.lead / FIRST_LEAD, 0.99)
     return (
         f"Served raw: no correction has beaten raw forecasts on later outcomes ({earned:.0%} of the evidence needed)."
     )
@@ -101,7 +102,7 @@ def _one_class(history: History) -> Notice | None:
     _, sums = history.by_step()
     recent = np.flatnonzero(sums["n"])[-WINDOW_STEPS:]
     n, positives, surprise = (float(sums[name][recent].sum()) for name in ("n", "positives", "log_loss"))
-    if NOTHING < positives < n - NOTHING or min(n, surprise) < IMPROBABLE_RUN:
+    if NOTHING < positives < n - NOTHING or min(n, surprise) / repetition(history) < IMPROBABLE_RUN:
         return None
     seen = int(positives > n / 2)
     message = (
@@ -111,14 +112,14 @@ def _one_class(history: History) -> Notice | None:
     return Notice("one_class", message)
 
 
-def _low_coverage(member: Member) -> Notice | None:
-    if not member.has_low_coverage:
+def _one_class_missing(member: Member) -> Notice | None:
+    if member.missing_class is None or not member.is_surely_off:
         return None
     message = (
-        f"Only {member.resolved / member.emitted:.0%} of recent forecasts got an outcome, and they may be unlike the "
-        f"rest. No calibrator is learned below {LEAST_COVERAGE:.0%}."
+        f"The outcomes that are missing look like {member.missing_class}s, and would account for the miscalibration, "
+        "so no calibrator is learned. Report them, or set join.missing_outcome and join.horizon."
     )
-    return Notice("low_coverage", message)
+    return Notice("one_class", message)
 
 
 def _resolution_lost(window: Pairs) -> Notice | None:

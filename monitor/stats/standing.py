@@ -21,10 +21,11 @@ def score_notices(history: History, overall: Summary, window: Summary, course: C
         if found := residuals(history, None, stop):
             notices += _standing(found)
     if course.unstable:
-        slopes = [summary.slope for summary in course.windows if summary.slope is not None]
+        slopes, intercepts = np.array([(w.slope, w.intercept) for w in course.windows if w.slope is not None]).T
         message = (
-            f"The calibration line differs between adjacent windows by more than chance (slopes {min(slopes):.2f} to "
-            f"{max(slopes):.2f}), so a correction fitted on one may not hold in the next."
+            f"Calibration differs between recent windows by more than chance (slope {min(slopes):.2f} to "
+            f"{max(slopes):.2f}, intercept {min(intercepts):.2f} to {max(intercepts):.2f}), so a fixed correction "
+            "would go out of date."
         )
         notices.append(Notice("unstable_coefficients", message))
     return notices
@@ -38,15 +39,15 @@ def _standing(found: Residuals) -> list[Notice]:
             "and the outcome mean the same class (outcome.positive, outcome.negative)."
         )
         return [Notice("inverted_outcomes", message)]
-    level, tilt = (found.sizes[row] if beyond[row] and _is_throughout(found, row) else 0 for row in (LEVEL, TILT))
+    if not any(beyond[row] and _is_throughout(found, row) for row in (LEVEL, TILT)):
+        return []
+    level, tilt, _ = found.sizes * found._replace(material=found.material / 2).are_beyond(_Z)
     faults = []
     if level:
         faults.append(f"too {'low' if level > 0 else 'high'} by {100 * abs(level):.2g} points on average")
     if tilt:
         faults.append(f"{'under' if tilt > 0 else 'over'}confident by {100 * abs(tilt):.2g} points")
-    if not faults:
-        return []
-    message = f"Raw forecasts have been {' and '.join(faults)} from the start."
+    message = f"Raw forecasts are miscalibrated throughout: {' and '.join(faults)}."
     return [Notice("standing_miscalibration", message)]
 
 

@@ -203,11 +203,25 @@ def test_only_positives_teach_nothing(method, both_until):
     assert "join.missing_outcome = 0" in report(pool, 59, stream=stream)[1]["one_class"]
 
 
+@pytest.mark.parametrize("at_random", [True, False])
+def test_missing_outcomes_teach_nothing_where_they_would_explain_the_fault(at_random):
+    rng, (n, positives) = np.random.default_rng(1), counts(OVERCONFIDENT if at_random else P)
+    ones, zeros = (
+        rng.binomial(positives, 0.7 if at_random else 1),
+        rng.binomial(n - positives, 0.7 if at_random else 0.2),
+    )
+    pool, stream = Pool(), from_counts(P, ones + zeros, ones)
+    add_forecasts(stream, np.arange(60).repeat(9), np.tile(P, 60), (n - ones - zeros).ravel())
+    play(pool, range(60), stream=stream)
+    assert error(pool.table(), OVERCONFIDENT if at_random else P) < 0.02
+    assert ("one_class" in report(pool, 59, stream=stream)[1]) != at_random
+
+
 def test_low_coverage_teaches_nothing():
     pool, stream = Pool(), history(OVERCONFIDENT)
     add_forecasts(stream, np.arange(60), 0.7, 900.0)
     assert not play(pool, range(60), stream=stream)
-    assert set(report(pool, 59, stream=stream)[1]) == {"low_coverage"}
+    assert "under 50% of forecasts" in report(pool, 59, stream=stream)[0].status
 
 
 def test_collapsed_resolution_is_called_an_upstream_fault():
