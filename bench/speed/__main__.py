@@ -7,6 +7,7 @@ from collections import defaultdict
 from rich.console import Console
 from rich.table import Table
 
+from bench.speed import alone
 from bench.speed.jobs import Calmon, CopyLoop, KafkaStreams, QuixStreams
 from bench.speed.measures import Trial
 from bench.speed.rig import add_broker_option, broker, running
@@ -23,7 +24,8 @@ STEPS = (
     ("latency-in-restore", Trial.latency_in_restore, (Calmon,)),
     ("scale", Trial.scale, (Calmon,)),
 )
-MEASURES = list(dict.fromkeys(name for name, *_ in STEPS))
+ALONE = {"refit": alone.refit, "one-at-a-time": alone.one_at_a_time}
+MEASURES = [*(name for name, *_ in STEPS), *ALONE]
 
 
 def parse_arguments():
@@ -44,24 +46,29 @@ def shown(value):
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
+def measure(address, kind, options):
+    chosen = options.measures or MEASURES
+    if steps := [step for name, step, who in STEPS if name in chosen and kind in who]:
+        with running(address, kind) as job:
+            trial = Trial(job, options)
+            trial.start()
+            for step in steps:
+                yield from step(trial)
+    for name, step in ALONE.items():
+        if name in chosen and kind is Calmon:
+            yield from step(address, options)
+
+
 def main():
     options = parse_arguments()
     kinds = [JOBS[name] for name in options.only or JOBS]
-    figures = defaultdict(dict)
-    began = time.monotonic()
+    figures, began = defaultdict(dict), time.monotonic()
     with broker(options.brokers) as address:
         for kind in kinds:
-            steps = [step for name, step, who in STEPS if name in (options.measures or MEASURES) and kind in who]
-            if not steps:
-                continue
-            with running(address, kind) as job:
-                trial = Trial(job, options)
-                trial.start()
-                print(f"{job.title}, process ids {[process.pid for process in job.tree()]}", flush=True)
-                for step in steps:
-                    for row, value in step(trial):
-                        figures[row][kind] = value
-                        print(f"  {row}: {shown(value)}  [{time.monotonic() - began:.0f} s in]", flush=True)
+            print(kind.title, flush=True)
+            for row, value in measure(address, kind, options):
+                figures[row][kind] = value
+                print(f"  {row}: {shown(value)}  [{time.monotonic() - began:.0f} s in]", flush=True)
     table = Table("", *(kind.title for kind in kinds))
     for row, values in figures.items():
         table.add_row(row, *(shown(values[kind]) if kind in values else "" for kind in kinds))

@@ -23,6 +23,7 @@ PEERS = Path(__file__).with_name("peers")
 QUIX = "quixstreams==3.28.1"
 PARTITIONS = 6
 PATIENCE_SECONDS = 600
+QUIET_SECONDS, QUIET_SHARE = 3, 0.05  # at rest: under this share of a core for this long
 _RAW = np.linspace(0, 1, 201)
 TABLE = {"raw": _RAW.tolist(), "calibrated": (0.05 + 0.9 * _RAW**1.1).tolist()}
 
@@ -62,6 +63,14 @@ class Job:
             return f"{self.title} to count {load.pairs:,} pairs"
 
         wait_until(lambda: self.has_finished(load), PATIENCE_SECONDS, missing, interval)
+
+    def wait_until_quiet(self):
+        def is_quiet():
+            before = self.cpu_by_process().sum()
+            time.sleep(QUIET_SECONDS)
+            return self.cpu_by_process().sum() - before < QUIET_SHARE * QUIET_SECONDS
+
+        wait_until(is_quiet, PATIENCE_SECONDS, f"{self.title} to come to rest", 0)
 
     def prepare(self, load):
         """What the job needs once it runs, before any load."""

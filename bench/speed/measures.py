@@ -117,25 +117,29 @@ class Trial:
         yield "CPU per event, 3 workers ÷ 1", self._work_off_backlog()[0] / alone
 
     def _work_off_backlog(self):
-        """CPU-seconds per event and events per second, with every output and pair counted."""
-        job, load = self.job, self.load
-        reader, first = job.output_reader(), load.predictions
-        cpu = seconds = 0
-        for _ in range(self.rounds):
-            with load.all_at_once():
-                load.exchange(self.pairs)
-                load.barrier()
-                load_sent, before = time.monotonic(), job.cpu_by_process()
-            job.catch_up(load)
-            seconds += time.monotonic() - load_sent
-            cpu += job.cpu_by_process() - before
-        events = 2 * (load.predictions - first)
-        if not isinstance(job, CopyLoop):  # catching up has counted its copies
-            _check_outputs(reader, events // 2)
-        reader.close()
-        shares = ", ".join(f"{pid.pid}: {used:.1f} s" for pid, used in zip(job.tree(), cpu, strict=True))
-        print(f"  {events:,} events; CPU by process id: {shares}", flush=True)
-        return cpu.sum() / events, events / seconds
+        return work_off_backlog(self.job, self.load, self.pairs, self.rounds)
+
+
+def work_off_backlog(job, load, pairs, rounds=1):
+    """CPU-seconds per event and events per second, with every output and pair counted."""
+    reader, first = job.output_reader(), load.predictions
+    cpu = seconds = 0
+    print(f"  timing process ids {[process.pid for process in job.tree()]}", flush=True)
+    for _ in range(rounds):
+        with load.all_at_once():
+            load.exchange(pairs)
+            load.barrier()
+            load_sent, before = time.monotonic(), job.cpu_by_process()
+        job.catch_up(load)
+        seconds += time.monotonic() - load_sent
+        cpu += job.cpu_by_process() - before
+    events = 2 * (load.predictions - first)
+    if not isinstance(job, CopyLoop):  # catching up has counted its copies
+        _check_outputs(reader, events // 2)
+    reader.close()
+    shares = ", ".join(f"{used:.1f} s" for used in cpu)
+    print(f"  {events:,} events; CPU by process: {shares}", flush=True)
+    return cpu.sum() / events, events / seconds
 
 
 def _check_outputs(reader, expected):

@@ -1,0 +1,155 @@
+"""Faults under load, one after another, then every check."""
+
+import json
+import random
+import time
+from collections import Counter
+
+from tests.faults import checks
+from tests.faults.traffic import CYCLE_DAYS, Traffic
+from tests.services.support import wait_until
+
+MOST_WORKERS = 3
+PROMISED_SECONDS = 30  # for output to resume after a kill, and for a lost broker to show
+PATIENCE_SECONDS = 240
+SECONDS_PER_FAULT = 10  # roughly; it only spreads the story over the run
+LEAST_PER_DAY = 120
+
+
+class Suite:
+    """`cluster` is needed only by the faults of brokers. `worker_options` go to each Worker."""
+
+    def __init__(self, deployment, cluster, seed, faults, rate=500, **worker_options):
+        self.deployment, self.cluster, self.worker_options = deployment, cluster, worker_options
+        self.random = random.Random(seed)
+        per_day = max(LEAST_PER_DAY, faults * SECONDS_PER_FAULT * rate // (3 * CYCLE_DAYS))
+        self.traffic = Traffic(deployment, seed, rate, per_day)
+        self.workers, self.tables, self.done = [], 0, Counter()
+
+    def __enter__(self):
+        self.deployment.create_inputs(4, 3)
+        self.add_worker()
+        self.workers[0].wait_ready()
+        self._import_table()
+        time.sleep(1)  # a promotion reaches every worker within a second
+        self.outputs = checks.Outputs(self.deployment, self.traffic)
+        self.traffic.start()
+        return self
+
+    def __exit__(self, *_):
+        self.traffic.stop()
+        self.outputs.reader.close()
+
+    def choose(self):
+        """A fault that is possible now."""
+        weights = {self.kill_worker: 6, self.freeze_worker: 2, self.swap_during_rebalance: 2, self.restart_brokers: 1}
+        weights[self.add_worker] = 2 * (len(self.workers) < MOST_WORKERS)
+        weights[self.remove_worker] = 2 * (len(self.workers) > 1)
+        weights[self.lose_one_broker] = 2 * (len(self.cluster.brokers) > 1)
+        return self.random.choices(list(weights), list(weights.values()))[0]
+
+    def inflict(self, fault):
+        time.sleep(self.random.uniform(0.3, 2))
+        fault()
+        self.done[fault.__name__] += 1
+        self._check_workers()
+        self.outputs.read()
+
+    def recover(self, timeout=PATIENCE_SECONDS):
+        """Seconds until all that has been sent so far is on the output."""
+        began = time.monotonic()
+        self.outputs.wait_for_all_sent_so_far(timeout, self._check_workers)
+        return time.monotonic() - began
+
+    def kill_worker(self):
+        worker = self.random.choice(self.workers)
+        worker.kill()
+        worker.start()
+
+    def freeze_worker(self):
+        """It wakes as a zombie, with its work given to others, perhaps in the middle of a transaction."""
+        worker = self.random.choice(self.workers)
+        worker.freeze()
+        wait_until(lambda: self._largest_group() < len(self.workers), PATIENCE_SECONDS, "the groups to drop it", 0.5)
+        time.sleep(self.random.uniform(0, 3))
+        worker.wake()
+
+    def add_worker(self):
+        self.workers.append(self.deployment.start_worker(ready=False, **self.worker_options))
+
+    def remove_worker(self):
+        worker = self.workers.pop(self.random.randrange(len(self.workers)))
+        status = worker.wait_ready(PATIENCE_SECONDS).stop()
+        assert status == 0, f"a worker answered SIGTERM with status {status}:\n{worker.logs()[-3000:]}"
+
+    def swap_during_rebalance(self):
+        if len(self.workers) < MOST_WORKERS:
+            self.add_worker()
+        else:
+            self.remove_worker()
+        self._import_table()
+
+    def restart_brokers(self):
+        self._wait_all_ready()  # a worker that starts without a broker rightly exits
+        self.cluster.kill()
+
+        def all_say_so():
+            return all(not worker.is_ready() and 0 in worker.metric("calmon_broker_up") for worker in self.workers)
+
+        wait_until(all_say_so, PROMISED_SECONDS, "readiness and calmon_broker_up to show the lost broker", 0.5)
+        self.cluster.start()
+        self._wait_all_ready()
+
+    def lose_one_broker(self):
+        broker = self.random.choice(self.cluster.brokers)
+        self.random.choice([broker.kill, broker.stop])()
+        time.sleep(1)
+        self.recover()  # on the other two
+        broker.start()
+        wait_until(self._all_replicas_in_sync, PATIENCE_SECONDS, "the broker to catch up", 1)
+
+    def verify(self):
+        """End the load and run every check. Returns the number of incidents that were compared."""
+        self.traffic.finish()
+        self.recover()
+        self._wait_all_ready()
+        expected = self.traffic.expected
+
+        def all_counted():
+            counts = self.workers[0].report()["counts"]
+            return all(counts[name] >= expected[name] for name in ("predictions", "outcomes", "joined"))
+
+        wait_until(all_counted, PATIENCE_SECONDS, lambda: f"{expected} in {self.workers[0].report()['counts']}", 0.5)
+        time.sleep(3)  # for whatever might come twice, and for the last verdicts
+        self.outputs.read()
+        assert self.outputs.newest_table == self.tables, "the last calibrator was never served"
+        for worker in self.workers:
+            report = worker.report()
+            checks.check_counts(report, self.traffic)
+        checks.check_scores_are_of_what_was_served(report, self.traffic, self.outputs)
+        checks.check_side_topics(self.deployment, report, self.traffic)
+        return checks.check_against_audit(report, self.traffic, self.deployment.folder)
+
+    def _import_table(self):
+        self.tables += 1
+        path = self.deployment.folder / "table.json"
+        path.write_text(json.dumps(checks.table(self.tables)))
+        done = self.deployment.calmon("calibrator", "import", "swapped", path, "--promote")
+        assert done.returncode == 0, done.stderr
+
+    def _wait_all_ready(self):
+        for worker in self.workers:
+            worker.wait_ready(PATIENCE_SECONDS)
+
+    def _check_workers(self):
+        for worker in self.workers:
+            assert worker.running, f"a worker exited by itself:\n{worker.logs()[-3000:]}"
+
+    def _largest_group(self):
+        admin, name = self.deployment.admin, self.deployment.name
+        groups = [g.group_id for g in admin.list_consumer_groups().result(60).valid if g.group_id.startswith(name)]
+        return max(len(group.result(60).members) for group in admin.describe_consumer_groups(groups).values())
+
+    def _all_replicas_in_sync(self):
+        topics = self.deployment.admin.list_topics(timeout=60).topics.values()
+        return all(len(p.isrs) == len(p.replicas) for topic in topics for p in topic.partitions.values())
