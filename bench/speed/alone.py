@@ -1,0 +1,68 @@
+"""Measures of calmon that need a state of their own, and have no peer."""
+
+import time
+
+import numpy as np
+
+from bench.speed.jobs import Calmon
+from bench.speed.latency import Probe
+from bench.speed.load import Load
+from bench.speed.rig import running
+from monitor.kafka.changelog import _RECORD_COST_BYTES, _SMALLEST_LOG_BYTES
+from monitor.records.rows import FORECAST, Label
+from monitor.settings import load_settings
+from monitor.stages.join import Shard
+from monitor.stages.parcels import Parcel
+
+STREAMS, DAYS, PAIRS_A_DAY = 1000, 8, 50
+PROBE_SECONDS = 10
+
+
+def refit(address, options):
+    """Every stream is overconfident and has its own calibrator. The probe opens a new day, so all are refitted."""
+    with running(address, Calmon) as job:
+        job.start()
+        job.workers[0].wait_ready()
+        load = Load(job.deployment, per_day=STREAMS * PAIRS_A_DAY, streams=STREAMS, horizon_days=0.01, slope=0.3)
+        load.exchange(DAYS * load.per_day)
+        load.producer.flush()
+        job.catch_up(load, interval=1)
+        job.wait_until_quiet()
+        registry = f"{job.deployment.name}.calibrators"
+        versions = len(job.deployment.read(registry))
+        with Probe(job, load) as probe:
+            time.sleep(PROBE_SECONDS)
+        yield "p99 latency during a refit of 1,000 streams, ms", probe.p99_ms()
+        yield "calibrators published by that refit", len(job.deployment.read(registry)) - versions
+
+
+def one_at_a_time(address, options):
+    """The dearest log that a partition of the join can have: a snapshot, then single ids until the next is due.
+
+    It is loaded from memory, since a broker would take hours to commit that many transactions for 10M ids.
+    """
+    settings, now_ms = load_settings(), int(time.time() * 1000)
+    shard, random = Shard(settings), np.random.default_rng(1)
+
+    def add(count):
+        rows = np.zeros(count, FORECAST)
+        for name in ("key", "key_low", "ident"):
+            rows[name] = random.integers(np.iinfo(rows[name].dtype).max, size=count, dtype=rows[name].dtype)
+        rows["time"], rows["touched"], rows["p"], rows["served"] = now_ms, now_ms // 1000, 0.5, 0.5
+        shard.process([Parcel(labels=[Label("stream", "stream", "", "", "")], forecasts=rows)], now_ms)
+
+    add(options.ids // settings.topics.partitions)
+    snapshot, changes = list(shard.snapshot()), []
+    for _ in range((shard.nbytes + _SMALLEST_LOG_BYTES) // _RECORD_COST_BYTES):
+        add(1)
+        changes.append(shard.changes())
+
+    def seconds_to_load(records):
+        began, restored = time.process_time(), Shard(settings)
+        for record in records:
+            restored.load(record)
+        restored.loaded()
+        return time.process_time() - began
+
+    slowest, fastest = (min(seconds_to_load(log) for _ in range(3)) for log in (snapshot + changes, snapshot))
+    yield "loading ids that came singly ÷ a snapshot", slowest / fastest
