@@ -12,7 +12,7 @@ from monitor.web.page.periods import Past, Period
 from monitor.web.page.reliability import Diagram, reliability
 from monitor.web.page.timeline import Timeline
 
-ENOUGH_PAIRS = 1000  # a quiet stream whose window holds fewer opens on all of its history
+ENOUGH_PAIRS = 1000  # a stream whose window holds fewer opens on its whole incident, or its whole history
 CONTEXT_STEPS = 180  # shown before an incident or a chosen period
 
 
@@ -41,9 +41,10 @@ class Panel:
             )
             return
         incident, window = self.stream.open_incident, self.named.get("Latest window")
-        name = "Latest window" if window and (incident or self.past.pairs_in(window) >= ENOUGH_PAIRS) else "All time"
+        is_busy = window is not None and self.past.pairs_in(window) >= ENOUGH_PAIRS
+        name = "Latest window" if is_busy else "All time"
         during = self.named.get(f"Incident {incident.number}") if incident else None
-        if incident and during and during.length < WINDOW_STEPS:
+        if incident and during and (during.length < WINDOW_STEPS or not is_busy):
             name = f"Incident {incident.number}"
         self._add(self._view(name, self.named[name]), self._around(during) if during else self.past.whole)
 
