@@ -16,7 +16,7 @@ from monitor.stats.history import History
 from monitor.stats.isotonic import isotonic
 
 _PAIRS_AT_ONCE = 1 << 15
-_CLOSE_LOGITS = 1e-3
+_CLOSE_LOGITS = 1e-4
 
 
 class _Words:

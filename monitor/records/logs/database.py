@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Generator, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -15,9 +15,10 @@ from monitor.arrays import Array
 from monitor.errors import UsageError
 
 MAX_LINE_BYTES = 2_000_000
-# DuckDB keeps what it has read until it needs the room, so this limit sets an audit's peak memory.
-LEAN_MEMORY = "24MB"
-AMPLE_MEMORY = "2GB"  # for what is not streamed in small pieces: Parquet row groups, JSON, frames and sorts
+# DuckDB keeps what it has read until it needs the room, so its limit sets an audit's peak memory. The limit starts at
+# what plain CSV needs, and grows when long or many cells need more.
+_FIRST_MB, _GROWTH, _MOST_MB = 24, 4, 6144
+_AMPLE_MB = 384  # to start with, for what is not streamed in small pieces: Parquet, JSON, frames and sorts
 
 _NUMPY_TYPES = {"g": np.float64, "l": np.int64, "L": np.uint64, "C": np.uint8}
 
@@ -29,6 +30,10 @@ def literal(text: object) -> str:
 
 def identifier(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
+
+
+class TryAgain(Exception):
+    """A query stopped for want of something that has now been provided."""
 
 
 class Texts:
@@ -57,19 +62,21 @@ class Database:
                 "arrow_large_buffer_size": True,
                 "enable_external_file_cache": False,
                 "threads": 1,  # also keeps rows in the file's order
-                "memory_limit": LEAN_MEMORY,
                 "temp_directory": str(self.new_path()),
             }
         )
         self.connection.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'")
+        self._megabytes = 0
+        self.allow_memory(_FIRST_MB)
         self._frames: dict[str, object] = {}
 
     def new_path(self) -> Path:
         self._files += 1
         return Path(self._folder.name, str(self._files))
 
-    def allow_memory(self) -> None:
-        self.connection.execute(f"SET memory_limit = {literal(AMPLE_MEMORY)}")
+    def allow_memory(self, megabytes: int = _AMPLE_MB) -> None:
+        self._megabytes = max(self._megabytes, megabytes)
+        self.connection.execute(f"SET memory_limit = '{self._megabytes}MB'")
 
     def register(self, frame: object) -> str:
         """The table name under which queries find a data frame."""
@@ -87,7 +94,7 @@ class Database:
         return self.register(nanoarrow.Array(table))
 
     @contextmanager
-    def cursor(self, subject: str) -> Iterator[duckdb.DuckDBPyConnection]:
+    def _cursor(self, subject: str) -> Iterator[duckdb.DuckDBPyConnection]:
         """A connection of its own, so that a query may run while another streams. Failures name `subject`."""
         try:
             with self.connection.cursor() as cursor:
@@ -95,15 +102,22 @@ class Database:
                     cursor.register(name, frame)
                 yield cursor
         except (duckdb.Error, nanoarrow._utils.NanoarrowException) as error:
+            if (
+                re.search("out of memory|to allocate|not allocate", str(error), re.IGNORECASE)
+                and self._megabytes < _MOST_MB
+            ):
+                self.allow_memory(_GROWTH * self._megabytes)
+                raise TryAgain from None
             raise UsageError(f"{subject}: {self._explain(str(error))}") from None
 
     def fetch(self, subject: str, query: str) -> list[tuple[Any, ...]]:
-        with self.cursor(subject) as cursor:
-            return cursor.execute(query).fetchall()
+        while True:
+            with suppress(TryAgain), self._cursor(subject) as cursor:
+                return cursor.execute(query).fetchall()
 
     def stream(self, subject: str, query: str) -> Generator[dict[str, Any], None, None]:
-        """Batches of a query's columns, as arrays and `Texts`. Numbers must not be null."""
-        with self.cursor(subject) as cursor:
+        """Batches of a query's columns, as arrays and `Texts`. Numbers must not be null. May raise TryAgain."""
+        with self._cursor(subject) as cursor:
             cursor.execute("SET streaming_buffer_size = '1MB'")
             for batch in nanoarrow.c_array_stream(cursor.sql(query)):
                 columns = {child.schema.name: _column(child) for child in batch.children}

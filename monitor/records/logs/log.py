@@ -62,8 +62,8 @@ class Log:
                 self.forecasts = self._scan(log, SIDES, ("probability", "outcome")[: 1 + needs_outcomes], where)
                 self.outcomes = self.forecasts
             else:
-                self.forecasts = self._scan(log, ("predictions",), ("probability", "id"), where)
-                self.outcomes = self._scan(outcomes, ("outcomes",), ("outcome", "id"), None)
+                self.forecasts = self._scan(log, SIDES[:1], ("probability", "id"), where)
+                self.outcomes = self._scan(outcomes, SIDES[1:], ("outcome", "id"), None)
         except BaseException:
             self.database.close()
             raise

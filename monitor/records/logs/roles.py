@@ -62,7 +62,7 @@ class Roles:
         if "question" in self.cells and "predictions" not in sides:
             missing.pop("id", None)
         if missing:
-            self._refuse(missing)
+            self._refuse({role: missing[role] for role in DEFAULT_FIELDS if role in missing})
         if "probability" in self.cells:
             self.probabilities = {"": self.cells.pop("probability")}
         for role in self.cells.keys() & {*TIME_ROLES, "id"} - set(needed):

@@ -20,7 +20,7 @@ from monitor.errors import UsageError
 from monitor.records import values
 from monitor.records.columns import Coded, Column, Hashed, coded
 from monitor.records.logs import dates
-from monitor.records.logs.database import literal
+from monitor.records.logs.database import TryAgain, literal
 from monitor.records.logs.roles import KEY_ROLES, TIME_ROLES, Roles
 from monitor.records.logs.sources import BLANK, MALFORMED, Cell, Source
 from monitor.records.logs.spreadsheet import unguard
@@ -28,6 +28,7 @@ from monitor.records.rows import mixed
 from monitor.settings import Settings
 
 SPREADSHEET_DAYS = (20_000, 80_000)  # 1954 to 2119 as a spreadsheet counts days; as epoch seconds, 1 January 1970
+_NO_FRACTION = re.compile(r"^(\d+)[.,]0+$")
 _DECIMAL_COMMA = re.compile(r"^(\d*),(\d+\s*%?)$")
 _ODD_PROBABILITIES, _ODD_TIMES, _SPELLED_DATES = "odd probabilities", "odd times", "spelled dates"
 _PIECE_ROWS = 1 << 15  # few enough to stay in the processor's cache
@@ -42,13 +43,6 @@ class Cells:
     malformed: Mask
     columns: dict[str, Any]  # times are parsed already, as datetime64
     probabilities: dict[str, Floats]  # parsed already, by the name of the stream that the column stands for
-
-
-class _Unread(Exception):
-    """The query met a kind of cell that it does not read. Most logs have none, so each is paid for only once met."""
-
-    def __init__(self, kind: str) -> None:
-        self.kind = kind
 
 
 class _Batch:
@@ -82,7 +76,6 @@ class Scan:
         self.source, self.roles = source, roles
         self.soundness = f"CASE WHEN {condition} THEN {source.soundness} ELSE {BLANK} END"
         self._date_order = settings.time.date_order
-        self._knows_date_order = self._date_order is not None
         self._reads: set[str] = set()  # kinds of odd cell
         self._probability = values.ProbabilityParser(settings.probability)
         self._has_labels = bool(settings.probability.labels)
@@ -91,16 +84,11 @@ class Scan:
         """With `hash_ids`, ids come as DuckDB's hashes, which are not a worker's but cost far less."""
         done = 0
         while True:
-            try:
+            with suppress(TryAgain):
                 for cells in self._batches_from(done, hash_ids):
                     done = int(cells.positions[-1]) + 1
                     yield cells
                 return
-            except _Unread as unread:
-                self._reads.add(unread.kind)
-            if _SPELLED_DATES in self._reads and not self._knows_date_order:
-                times = [cell for role, cell in self.roles.cells.items() if role in TIME_ROLES]
-                self._date_order, self._knows_date_order = dates.date_order(self.source, times), True
 
     def has_blank(self, role: str) -> bool:
         missing = ", ".join(map(literal, sorted(values.MISSING_WORDS)))
@@ -210,8 +198,14 @@ class Scan:
         return times
 
     def _require(self, kind: str) -> None:
-        if kind not in self._reads:
-            raise _Unread(kind)
+        """Most logs have no odd cells, so the query reads a kind of them only once it has met one."""
+        if kind in self._reads:
+            return
+        self._reads.add(kind)
+        if kind == _SPELLED_DATES and self._date_order is None:
+            times = [cell for role, cell in self.roles.cells.items() if role in TIME_ROLES]
+            self._date_order = dates.date_order(self.source, times)
+        raise TryAgain
 
     def _refuse_spreadsheet_days(self, numbers: Floats, role: str) -> None:
         if SPREADSHEET_DAYS[0] < numbers.min() and numbers.max() < SPREADSHEET_DAYS[1]:
@@ -246,4 +240,4 @@ def _as_value(text: str) -> Any:
     if text.startswith(("{", "[")):
         with suppress(ValueError, RecursionError):
             return json.loads(text)
-    return _DECIMAL_COMMA.sub(r"\1.\2", text)
+    return _DECIMAL_COMMA.sub(r"\1.\2", _NO_FRACTION.sub(r"\1", text))

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from monitor.errors import UsageError
 from monitor.records.logs.database import MAX_LINE_BYTES, Database, identifier, literal
 from monitor.records.logs.delimited import check_quotes, find_layout, plain_name
+from monitor.records.logs.frames import readable
 from monitor.records.logs.spreadsheet import unguarded
 
 STANDARD_INPUT = "-"
@@ -86,7 +87,7 @@ class Source:
 def open_source(database: Database, log: object, wanted: Collection[str]) -> Source:
     """`wanted` names the columns that are looked for, which tells a header from a title above it."""
     if not isinstance(log, str | os.PathLike):
-        return _frame(database, log)
+        return _typed(database, "the data frame", database.register(readable(log)))
     name = "standard input" if str(log) == STANDARD_INPUT else os.fspath(log)
     try:
         path = _local_file(database, log)
@@ -127,14 +128,6 @@ def _local_file(database: Database, log: str | os.PathLike[str]) -> Path:
     with gzip.open(path) as packed, unpacked.open("wb") as copy:
         shutil.copyfileobj(packed, copy)
     return unpacked
-
-
-def _frame(database: Database, frame: object) -> Source:
-    if not type(frame).__module__.startswith(("pandas", "polars", "pyarrow")) and not hasattr(frame, "columns"):
-        raise UsageError(f"a log is a path, or a pandas or polars DataFrame, not {type(frame).__name__}")
-    if any(getattr(getattr(frame, "index", None), "names", ())):  # a named pandas index is a column to its user
-        frame = frame.reset_index(allow_duplicates=True)  # type: ignore[attr-defined]
-    return _typed(database, "the data frame", database.register(frame))
 
 
 def _typed(database: Database, name: str, table: str, path: Path | None = None) -> Source:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from monitor.arrays import Floats, Ints
+from monitor.arrays import Array, Floats, Ints
 from monitor.errors import UsageError
 from monitor.records.fields import OUTPUT_FIELDS
 from monitor.records.logs.database import Database, identifier, literal
@@ -46,7 +46,8 @@ def writing_to(destination: Path) -> Iterator[BinaryIO]:
 def write_served(log: Log, served: Floats, versions: Ints, destination: Path) -> None:
     """The log's own rows, with the two output fields for each probability column."""
     scan, source = log.forecasts, log.forecasts.source
-    arrays, added = {}, {}
+    arrays: dict[str, Array] = {}
+    added = {}
     for place, stream in enumerate(scan.roles.probabilities):
         probability, version = (f"{name}_{stream}" if stream else name for name in OUTPUT_FIELDS)
         arrays |= {f"served_{place}": served[:, place], f"version_{place}": versions[:, place]}

@@ -11,7 +11,7 @@ import pytest
 
 from monitor.errors import UsageError
 from monitor.records.logs.database import Database
-from tests.records.logs.samples import FORECASTS, HEADER, OUTCOMES, ROWS, read, saved, table
+from tests.records.logs.samples import FORECASTS, HEADER, OUTCOMES, ROWS, P, Y, read, saved, table
 
 CLEAN = table()
 FIRST, *REST = CLEAN.splitlines(keepends=True)
@@ -66,6 +66,22 @@ def test_frames_and_parquet(tmp_path):
     frames = [pandas.read_csv(path), typed, typed.set_index("asof_ts"), polars.read_csv(path, try_parse_dates=True)]
     for log in (*frames, polars.scan_csv(path), tmp_path / "log.parquet"):
         assert read(log) == (FORECASTS, OUTCOMES)
+
+
+def test_a_frame_of_mixed_and_unusual_values():
+    frame = pandas.DataFrame({P: [0.5] * 2000 + ["70%", {"Yes": -1.0, "No": -1.0}], Y: [True] * 2000 + [0, "1.00"]})
+    frame["month"], frame["band"] = pandas.Period("2020-01"), pandas.cut(range(len(frame)), 2)
+    before = frame.copy()
+    forecasts, outcomes = read(frame)
+    assert ([row[1] for row in forecasts[-3:]], [row[1] for row in outcomes[-3:]]) == ([0.5, 0.7, 0.5], [1, 0, 1])
+    assert frame.equals(before)
+
+
+@pytest.mark.parametrize(("rows", "columns", "width"), [(2500, 1, 30_000), (10, 3000, 1), (30, 1, 1_500_000)])
+def test_long_cells_and_many_columns(tmp_path, rows, columns, width):
+    header = ",".join([P, Y, *map(str, range(columns))])
+    first, rest = "0.5,1" + "," * columns + "\n", "0.5,1" + ("," + "x" * width) * columns + "\n"
+    assert len(read(saved(tmp_path, header + "\n" + first * 200 + rest * rows))[1]) == 200 + rows
 
 
 @pytest.mark.parametrize("name", ["it's [1].csv", "l*g?.csv", "stream=other/log.csv", "лог.CSV"])
