@@ -1,31 +1,77 @@
-"""Logs on standard error: one JSON object a line, or plain text on a terminal."""
+"""Logs on standard error, with no secret in them: one JSON object a line, or plain text on a terminal."""
 
 import logging
 import sys
+import threading
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import msgspec
 
+from monitor.errors import CalmonError
 from monitor.instants import to_datetime
-from monitor.settings import LogSettings
+from monitor.redaction import redact
+from monitor.settings import Settings
+
+log = logging.getLogger(__name__)
+# Names and errors come from records and servers: they must not forge a line or drive a terminal.
+_ESCAPES = {code: repr(chr(code))[1:-1] for code in (*range(0x20), *range(0x7F, 0xA0))}
 
 
-class JsonFormatter(logging.Formatter):
+class _Formatter(logging.Formatter):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        self._settings = settings
+        self._as_text = settings.log.format == "text" or (settings.log.format is None and sys.stderr.isatty())
+
     def format(self, record: logging.LogRecord) -> str:
+        message = redact(record.getMessage(), self._settings)
+        trace = redact(self.formatException(record.exc_info), self._settings) if record.exc_info else ""
+        if self._as_text:
+            at = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(record.created))
+            return f"{at} {record.levelname} {message.translate(_ESCAPES)}\n{trace}".rstrip()
         entry = {
             "time": to_datetime(record.created * 1000),
             "level": record.levelname.lower(),
             "logger": record.name,
             "thread": record.threadName,
-            "message": record.getMessage(),
+            "message": message,
         }
-        if record.exc_info:
-            entry["exception"] = self.formatException(record.exc_info)
-        return msgspec.json.encode(entry).decode()
+        return msgspec.json.encode(entry | ({"exception": trace} if trace else {})).decode()
 
 
-def configure_logging(settings: LogSettings) -> None:
+def configure_logging(settings: Settings, level: str | None = None) -> None:
+    """Warnings and exceptions that nothing catches go the same way, so that they too are structured and redacted."""
     handler = logging.StreamHandler()
-    as_text = settings.format == "text" or (settings.format is None and sys.stderr.isatty())
-    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s") if as_text else JsonFormatter())
+    handler.setFormatter(_Formatter(settings))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
-    logging.getLogger("monitor").setLevel(settings.level.upper())
+    logging.getLogger("monitor").setLevel((level or settings.log.level).upper())
+    logging.captureWarnings(True)
+    sys.excepthook = _log_uncaught
+    threading.excepthook = lambda failure: _log_uncaught(*failure[:3])
+
+
+@contextmanager
+def keeping_secrets(settings: Settings) -> Iterator[None]:
+    """Around a command: no error that leaves it shows a secret, and log.level=debug shows what it does."""
+    if settings.log.level == "debug":
+        configure_logging(settings)
+    else:
+        sys.excepthook = lambda *failure: sys.stderr.write(
+            redact("".join(traceback.format_exception(*failure)), settings)
+        )
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, CalmonError):
+            error.args = (redact(str(error), settings),)
+        elif type(error).__name__ == "KafkaException":  # by name, so that commands without Kafka need not load it
+            raise CalmonError(f"Kafka: {redact(error.args[0].str(), settings)}") from None
+        raise
+
+
+def _log_uncaught(*exc_info: Any) -> None:
+    log.critical("internal error", exc_info=exc_info)

@@ -226,6 +226,8 @@ def _flatten(source: Mapping[str, object], prefix: str = "") -> Iterable[tuple[s
 
 def _place(document: dict[str, Any], name: str, value: object) -> None:
     table = next((table for table in _TABLES if name.startswith(table + ".")), None)
+    if table in ("kafka", "schema_registry") and (stray := re.search(r"[^\w.-]", name)):
+        raise UsageError(f"setting {name[: stray.start()]}: write NAME=VALUE")  # the rest may be a secret
     if table:
         path = [*table.split("."), name[len(table) + 1 :]]
         value = str(value).lower() if isinstance(value, bool) else str(value)

@@ -44,7 +44,7 @@ def command(
     settings = replace(settings, listen=listen, emit_from="earliest", kafka={}, input=Settings().input)
     if file is None:
         settings = replace(settings, fields={}, probability=Settings().probability)
-    configure_logging(replace(settings.log, level="warning" if settings.log.level == "info" else settings.log.level))
+    configure_logging(settings, "warning" if settings.log.level == "info" else None)
     console = Console(stderr=True, highlight=False)
     with serving(settings) as (worker, url):
         scenes = _file_scenes(settings, file, outcomes_file, seconds) if file else _story_scenes(settings, seconds)

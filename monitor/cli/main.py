@@ -40,11 +40,6 @@ class Commands(click.Group):
         except CalmonError as error:
             click.echo(f"calmon: {error}", err=True)
             ctx.exit(error.exit_status)
-        except Exception as error:
-            if type(error).__name__ != "KafkaException":  # by name, so that commands without Kafka need not load it
-                raise
-            click.echo(f"calmon: Kafka: {error.args[0].str()}", err=True)
-            ctx.exit(1)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from monitor.errors import UsageError
+from monitor.logs import keeping_secrets
 from monitor.settings import load_settings
 
 Command = Callable[..., Any]
@@ -32,17 +33,26 @@ def with_settings(*flags: str) -> Callable[[Command], Command]:
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
-        def run(config: Path | None, assignments: Iterable[str], mappings: Iterable[str], **arguments: Any) -> Any:
-            overrides: dict[str, object] = {**name_value_pairs("--set", assignments)}
+        def run(config: Path | None, assignments: dict[str, str], mappings: Iterable[str], **arguments: Any) -> Any:
+            overrides: dict[str, object] = {**assignments}
             for role, source in name_value_pairs("--field", mappings).items():
                 overrides[f"fields.{role}"] = source
             overrides |= {flag: value for flag in flags if (value := arguments.pop(flag)) is not None}
-            return command(settings=load_settings(overrides, os.environ, config), **arguments)
+            settings = load_settings(overrides, os.environ, config)
+            with keeping_secrets(settings):
+                return command(settings=settings, **arguments)
 
         options = [
             *(click.option("--" + flag.replace("_", "-"), **_FLAGS[flag]) for flag in flags),
             click.option("--field", "mappings", multiple=True, metavar="ROLE=SOURCE", help="Where a role is found."),
-            click.option("--set", "assignments", multiple=True, metavar="SECTION.KEY=VALUE", help="Any setting."),
+            click.option(
+                "--set",
+                "assignments",
+                multiple=True,
+                metavar="SECTION.KEY=VALUE",
+                help="Any setting.",
+                callback=lambda _, __, texts: name_value_pairs("--set", texts),  # before click echoes a stray word
+            ),
             click.option("--config", type=Path, envvar="CALMON_CONFIG", metavar="FILE", help="Settings in TOML."),
         ]
         decorated: Command = run

@@ -35,7 +35,7 @@ def serving(settings: Settings) -> Iterator[tuple[Worker, str]]:
 @with_settings(*KAFKA, *TOPICS, "no_output", "emit_from", "listen")
 def command(settings: Settings) -> None:
     """Run a worker. Start more with the same name to scale."""
-    configure_logging(settings.log)
+    configure_logging(settings)
     with serving(settings) as (worker, url):
         worker.start()
         log.info("worker %s is running, with its page at %s", settings.name, url)

@@ -1,21 +1,24 @@
 """Kafka clients with the user's `kafka.*` properties, and Kafka's errors as lines that a user can act on."""
 
 import logging
-import re
+import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AdminClient
 
 from monitor.errors import CalmonError, UsageError
+from monitor.redaction import redact
 from monitor.settings import Settings
 
 Properties = Mapping[str, Any]
 Client = TypeVar("Client")
 
 TIMEOUT_SECONDS = 10
-_SECRET_NAME = re.compile(r"password|secret|passphrase|\.pem$|\.config$|user\.info|token$|key$")
+_REPEAT_SECONDS = 60
 # Exactly-once rests on these, so they are not the user's to set.
 _RESERVED = (
     *("group.id", "group.instance.id", "group.protocol", "transactional.id", "enable.idempotence", "isolation.level"),
@@ -27,10 +30,36 @@ REFUSALS = {
     KafkaError.CLUSTER_AUTHORIZATION_FAILED,
     KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
 }
-# librdkafka's own log repeats each failed connection and every property meant for the other kind of client.
-_library_log = logging.getLogger("monitor.librdkafka")
-_library_log.addHandler(logging.NullHandler())
-_library_log.propagate = False
+_LOGIN_FAILURES = (KafkaError._AUTHENTICATION, KafkaError._SSL)  # trying again does not mend these
+log = logging.getLogger(__name__)
+
+
+class _LibraryLog:
+    """librdkafka's own log. It repeats each failed connection, so all of it is for debugging."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+
+    def log(self, _level: int, template: str, *parts: object) -> None:
+        logging.getLogger("monitor.librdkafka").debug(redact(template % parts, self._settings))
+
+
+class _Troubles:
+    """The connection errors of one client: kept until it has connected, and logged now and then after that."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._logged_at = settings, dict[int, float]()
+        self.errors: list[KafkaError] = []
+        self.has_connected = False
+
+    def __call__(self, error: KafkaError) -> None:
+        if error.code() == KafkaError._ALL_BROKERS_DOWN:  # it follows the error that says why
+            return
+        if not self.has_connected:
+            self.errors.append(error)
+        elif time.monotonic() >= self._logged_at.get(error.code(), -_REPEAT_SECONDS) + _REPEAT_SECONDS:
+            self._logged_at[error.code()] = time.monotonic()
+            log.warning("trouble with Kafka: %s", describe(error, self._settings))
 
 
 def producer(settings: Settings, extra: Properties | None = None) -> Producer:
@@ -54,39 +83,60 @@ def consumer(settings: Settings, extra: Properties | None = None) -> Consumer:
 
 def connect(settings: Settings) -> AdminClient:
     """An admin client that has reached the cluster."""
-    errors: list[KafkaError] = []
-    admin = _client(AdminClient, settings, {"error_cb": errors.append})
-    for _ in range(TIMEOUT_SECONDS):
-        admin.poll(0)  # delivers errors, and fetches an OAuth token
-        if any(error.code() == KafkaError._AUTHENTICATION for error in errors):
-            break
-        try:
-            admin.list_topics(timeout=1)
+    troubles = _Troubles(settings)
+    admin = _client(AdminClient, settings, {"error_cb": troubles})
+    began = time.monotonic()
+    while (waited := time.monotonic() - began) < TIMEOUT_SECONDS:
+        with suppress(KafkaException):  # a refusal shows after the first short try, and a slow cluster gets its time
+            admin.list_topics(settings.predictions, max(1, min(waited, TIMEOUT_SECONDS - waited)))
+            admin.poll(0)
+            troubles.has_connected = True
             return admin
-        except KafkaException as exception:
-            errors.insert(0, exception.args[0])
-    telling = [error for error in errors if error.code() != KafkaError._ALL_BROKERS_DOWN]
-    raise CalmonError(f"cannot reach Kafka at {settings.brokers}: {describe(telling[-1], settings)}")
+        admin.poll(0.1)  # delivers the errors
+        if refusals := [error for error in troubles.errors if error.code() in _LOGIN_FAILURES]:
+            troubles.errors = refusals
+            break
+    cause = describe(troubles.errors[-1], settings) if troubles.errors else "it does not answer"
+    raise CalmonError(f"cannot reach Kafka at {redact(settings.brokers, settings)}: {cause}{_advice(settings, cause)}")
 
 
 def describe(error: KafkaError, settings: Settings) -> str:
     """The error on one line, with no secret in it."""
-    text = " ".join(error.str().split())
-    for name, value in settings.kafka.items():
-        if value and _SECRET_NAME.search(name):
-            text = text.replace(" ".join(value.split()), "***")
-    return text
+    return " ".join(redact(error.str(), settings).split())
+
+
+def _advice(settings: Settings, cause: str) -> str:
+    """The setting to look at, where librdkafka's words do not name it."""
+    kafka, protocol = settings.kafka, settings.kafka.get("security.protocol", "plaintext").upper()
+    for name, path in kafka.items():
+        if f"{name} failed" in cause and name.endswith(".location") and not Path(path).exists():
+            return f"; there is no file {path}"
+    if "ssl.key.location failed" in cause:
+        return "; check the key and kafka.ssl.key.password"
+    if "GSSAPI" in cause:
+        return "; set kafka.sasl.mechanism"
+    if "invalid credentials" in cause:
+        return "; check kafka.sasl.username and kafka.sasl.password"
+    if "alert" in cause and "certificate" in cause:
+        return "; the broker wants a certificate that it trusts, in kafka.ssl.certificate.location"
+    if "does not answer" not in cause and "Disconnected" not in cause:
+        return ""
+    if "OAUTHBEARER" in kafka.values() and "SASL" in protocol and "sasl.oauthbearer.method" not in kafka:
+        return "; set kafka.sasl.oauthbearer.method=oidc"
+    return f"; check that kafka.security.protocol ({protocol}) is that listener's"
 
 
 def _client(kind: Callable[[dict[str, Any]], Client], settings: Settings, ours: Properties) -> Client:
     if reserved := [name for name in settings.kafka if name in _RESERVED]:
         raise UsageError(f"setting kafka.{reserved[0]}: calmon sets this itself, to lose and double nothing")
-    common = {"bootstrap.servers": settings.brokers, "client.id": settings.name, "logger": _library_log}
-    quiet = {"log_level": 0, "allow.auto.create.topics": False, "enable.metrics.push": False}
+    common = {"bootstrap.servers": settings.brokers, "client.id": settings.name, "logger": _LibraryLog(settings)}
+    quiet = {"allow.auto.create.topics": False, "enable.metrics.push": False}
+    logs = {"debug": "broker,security"} if settings.log.level == "debug" else {"log_level": 0}
     try:
-        return kind({**common, **quiet, "reconnect.backoff.max.ms": 2000, **ours, **settings.kafka})
+        return kind({**common, **quiet, **logs, "reconnect.backoff.max.ms": 2000, **ours, **settings.kafka})
     except KafkaException as exception:
-        raise UsageError(f"setting kafka.*: {describe(exception.args[0], settings)}") from None
+        cause = describe(exception.args[0], settings)
+        raise UsageError(f"setting kafka.*: {cause}{_advice(settings, cause)}") from None
 
 
 def send_now(settings: Settings, topic: str, value: bytes, key: bytes | None = None) -> None:
