@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --no-compile --constraint constraints.txt --editable
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo test lint faults bench bench-speed bench-statistics bench-audit soak kafka generate tools
+.PHONY: demo test lint faults bench bench-speed bench-statistics bench-audit bench-interfaces soak kafka generate tools
 
 # On a terminal the page stays up afterwards.
 demo: .venv/installed
@@ -18,6 +18,15 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+faults: .venv/installed-dev tools
+	$(BIN)/python -m tests.faults $(ARGS)
+
+soak: .venv/installed-dev tools
+	$(BIN)/python -m bench.speed.soak $(ARGS)
+
+bench-interfaces: .venv/installed-dev tools
+	$(BIN)/python -m bench.speed.interfaces $(ARGS)
 
 bench: bench-speed bench-audit bench-statistics
 

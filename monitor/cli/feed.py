@@ -8,7 +8,7 @@ from monitor.cli import story
 from monitor.cli.options import TOPICS, with_settings
 from monitor.kafka.clients import connect
 from monitor.kafka.player import Player
-from monitor.kafka.topics import create_inputs
+from monitor.kafka.transfer import create_inputs
 from monitor.settings import Settings
 
 
@@ -17,7 +17,7 @@ from monitor.settings import Settings
 @with_settings("brokers", *TOPICS[:2])
 def command(settings: Settings, seconds: float) -> None:
     """Play the demo's simulated story into a cluster, to see dashboards and alerts move. Not for production topics."""
-    create_inputs(connect(settings), settings)
+    create_inputs(settings, connect(settings))
     click.echo(story.INTRODUCTION)
     player, began = Player(settings), time.monotonic()
     for day, cues in enumerate(story.story(settings, int(time.time() * 1000))):

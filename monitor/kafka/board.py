@@ -14,7 +14,7 @@ from monitor.kafka.tail import read_to_end
 from monitor.kafka.topics import names, partition_counts
 from monitor.report.document import Counts, Report, StreamReport
 from monitor.settings import Settings
-from monitor.stats.episodes import EpisodeSample
+from monitor.stats.episodes import KnownDesignEffect
 from monitor.stats.history import History
 
 HEADER_KEY = b"report"
@@ -89,7 +89,7 @@ class Board:
         steps = np.array(list(records))
         history.cells.add(steps.repeat([len(part[0]) for part in parts]), bins.astype(np.int64), cells)
         history.steps.add(steps, 0, totals)
-        history.episodes = EpisodeSample.with_design_effect(published.design_effect)
+        history.episodes = KnownDesignEffect(published.design_effect)
         return history
 
 

@@ -163,13 +163,6 @@ def _create(admin: AdminClient, settings: Settings, missing: list[str], counts: 
     _create_all(admin, settings, new)
 
 
-def create_inputs(admin: AdminClient, settings: Settings) -> None:
-    """For a trial. A worker never creates its inputs, since a misspelt name would then go unnoticed."""
-    inputs = [settings.predictions, settings.outcomes]
-    _create_all(admin, settings, [NewTopic(topic, 3, settings.topics.replication or -1) for topic in inputs])
-    _await_topics(admin, settings, inputs)
-
-
 def _create_all(admin: AdminClient, settings: Settings, new: list[NewTopic]) -> None:
     for topic, answer in admin.create_topics(new, request_timeout=3 * TIMEOUT_SECONDS).items():
         try:

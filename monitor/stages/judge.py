@@ -107,8 +107,7 @@ class Judge:
             self._judged_in[stream.name] = pool
             incidents = stream.watch.update(stream.history, now_ms, stream.changed_from)
             for incident in incidents:
-                if not incident.advice:
-                    explain(stream.history, incident, stream.watch.ripeness)
+                explain(stream.history, incident, stream.watch.ripeness, stream.watch.incidents)
             decisions.incidents += [(stream.name, incident) for incident in incidents]
             if self._entries is not None and (incidents or stream.changed_from is not None or previous != pool):
                 self._log(Watched(stream.name, stream.watch.saved(), pool))

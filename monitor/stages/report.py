@@ -28,7 +28,7 @@ def stream_report(
     calibrator, calibrator_notices = judge.steward(stream.pool).report(stream.name, members, judge.registry)
     for incident in watch.incidents:
         if incident.cleared_at is None:
-            explain(history, incident, ripeness)
+            explain(history, incident, ripeness, watch.incidents)
     report = StreamReport(
         state=assessment.state,
         verdict="",

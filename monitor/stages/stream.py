@@ -8,6 +8,7 @@ from monitor.stages.labels import OTHER, Vocabulary
 from monitor.stages.parcels import Block, Sighting, Tally
 from monitor.stages.watch import Watch
 from monitor.stats.history import SLOT_STEPS_KEPT, SLOTS_PER_STEP, History, Variant, slice_cell, slice_parts
+from monitor.stats.ripeness import WINDOW_STEPS
 from monitor.stats.sums import SumTable
 
 _VARIANT_STEPS_KEPT = 120  # beyond the window and its baseline
@@ -34,7 +35,9 @@ class Stream:
 
     @property
     def has_overflowed(self) -> bool:
-        return any(OTHER in variant for variant in self.history.variants[-1:]) and self._vocabulary.is_filling_up
+        """Whether forecasts of the window went unnamed."""
+        unnamed = {number for number, variant in enumerate(self.history.variants) if OTHER in variant}
+        return bool(unnamed and unnamed & self._variants_used_in(WINDOW_STEPS))
 
     def admit(self, label: Label) -> Label:
         """The label as it is to be counted, within the limit on variants."""
@@ -68,7 +71,7 @@ class Stream:
     def make_room(self) -> None:
         """Fold the variants that have long been out of use into one, so that new ones can be told apart."""
         history = self.history
-        recent = set(slice_parts(history.slices.rows(self.newest_step - _VARIANT_STEPS_KEPT)[1])[0].tolist())
+        recent = self._variants_used_in(_VARIANT_STEPS_KEPT)
         old = list(zip(history.variants, history.first_seen_ms, strict=True))
         history.variants, history.first_seen_ms = [], []
         self._vocabulary, self._variant_numbers = Vocabulary(self._limit), {}
@@ -103,6 +106,9 @@ class Stream:
     @property
     def newest_step(self) -> int:
         return (self.history.newest_forecast_ms or 0) // self.history.step_ms
+
+    def _variants_used_in(self, steps: int) -> set[int]:
+        return set(slice_parts(self.history.slices.rows(self.newest_step - steps)[1])[0].tolist())
 
     def _number_of(self, variant: Variant, seen_ms: int) -> int:
         history = self.history

@@ -8,6 +8,9 @@ from monitor.stats.sums import sum_by_key
 SAMPLE_SIZE = 1024
 HASH_LIMIT = 2**63 - 1
 FIELDS = ("pairs", "residual", "squared_residual")
+# Drift also makes an episode's residuals alike, and must not pass for shared outcomes: it would discount itself.
+# So a correlation counts only from here, and in full from twice this. The detector learns weaker ones over time.
+_WEAKEST_SHARING = 0.25
 
 
 class EpisodeSample:
@@ -17,13 +20,6 @@ class EpisodeSample:
         self.size = size
         self.hashes: Ints = np.zeros(0, np.int64)
         self.sums: Floats = np.zeros((len(FIELDS), 0))
-
-    @classmethod
-    def with_design_effect(cls, design_effect: float) -> "EpisodeSample":
-        """For a reader that has the figure and not the sample: one episode of that many like pairs."""
-        sample = cls()
-        sample.add(np.zeros(1, np.int64), np.full((len(FIELDS), 1), design_effect))
-        return sample
 
     @property
     def largest_kept(self) -> int:
@@ -44,7 +40,21 @@ class EpisodeSample:
 
     def design_effect(self) -> float:
         """How many pairs carry the information of one: near 15 where 15 forecasts share each outcome."""
-        pairs, residual, squared_residual = self.sums
-        if not squared_residual.sum():
+        pairs, residual, squared_residual = self.sums[:, self.sums[0] > 0]
+        repeats = pairs.sum() - len(pairs)
+        if not repeats or (variance := squared_residual.sum() - residual.sum() ** 2 / pairs.sum()) < 1e-9:
             return 1.0
-        return float(max(1.0, residual @ residual / squared_residual.sum()))
+        correlation = 1 - (squared_residual - residual**2 / pairs).sum() / repeats / (variance / pairs.sum())
+        sharing = min(max(correlation / _WEAKEST_SHARING - 1, 0.0), 1.0)
+        return float(1 + sharing * max(0.0, residual @ residual / squared_residual.sum() - 1))
+
+
+class KnownDesignEffect(EpisodeSample):
+    """For a reader that has the figure and not the sample."""
+
+    def __init__(self, design_effect: float) -> None:
+        super().__init__()
+        self._design_effect = design_effect
+
+    def design_effect(self) -> float:
+        return self._design_effect
