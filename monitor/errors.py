@@ -13,3 +13,7 @@ class UsageError(CalmonError, ValueError):
 
 class StoredDataError(CalmonError):
     """An internal record is missing, damaged or from a newer release."""
+
+
+class UnavailableError(CalmonError):
+    """A service does not answer now. A worker waits and tries again."""

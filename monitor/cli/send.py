@@ -33,6 +33,11 @@ def command(settings: Settings, file: Path, named: tuple[str, ...]) -> None:
 
     FILE is what `calmon audit` reads. Give it the worker's settings, so that each value goes where the worker looks.
     """
+    if settings.input.format != "json":
+        raise UsageError(
+            f"send writes plain JSON, which a worker reads but other {settings.input.format} consumers of the topics "
+            "cannot: if there are none, add --set input.format=json"
+        )
     settings, outcomes = outcomes_flag(settings, named)
     if settings.input.format != "json":
         raise UsageError(f"send writes JSON, and input.format says that the topics hold {settings.input.format}")

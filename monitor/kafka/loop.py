@@ -10,7 +10,7 @@ from threading import Event
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
-from monitor.errors import CalmonError
+from monitor.errors import CalmonError, UnavailableError
 from monitor.kafka import clients
 from monitor.kafka.session import Batch, Position, Session
 from monitor.kafka.start import Start
@@ -20,6 +20,7 @@ from monitor.settings import Settings
 
 log = logging.getLogger(__name__)
 _IDLE_SECONDS = 0.5
+_OUTAGE_PAUSE_SECONDS = 3
 _COMMIT_OFFSETS_SECONDS = 10  # where only transaction markers or heartbeats were read
 
 
@@ -99,6 +100,11 @@ class Loop:
             log.warning("stage %s starts again from its last commit: %s", task.name, cause)
             self._vitals.aborts += 1
             task.forget()
+        except UnavailableError as error:
+            log.warning("stage %s waits, and starts again from its last commit: %s", task.name, error)
+            self._vitals.aborts += 1
+            task.forget()
+            self._stop.wait(_OUTAGE_PAUSE_SECONDS)
         finally:
             self._vitals.joined_group, self._vitals.partitions = False, 0
             session.close()

@@ -1,7 +1,7 @@
 """JSON messages into columns by role, and the two output fields back into them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import msgspec
@@ -12,6 +12,7 @@ from monitor.arrays import Array, Floats, Ints
 from monitor.records.columns import Coded, Column, joined
 from monitor.records.fields import OUTPUT_FIELDS, Part, Side, sources
 from monitor.records.rows import REASON
+from monitor.records.schemas import Transcoder
 from monitor.settings import Settings
 
 _ALWAYS_GIVEN = ("probability", "outcome")
@@ -51,8 +52,16 @@ class MessageDecoder:
         self._blank = record()
         self._decode = msgspec.json.Decoder(record).decode
         self._decode_huge_numbers = msgspec.json.Decoder(record, float_hook=float).decode
+        self._schemas = None if settings.input.format == "json" else Transcoder(settings)
 
     def decode(self, messages: Messages) -> Decoded:
+        if self._schemas is None:
+            return self._decode_json(messages)
+        objects, reasons = self._schemas.to_json(messages.values, messages.headers())
+        decoded = self._decode_json(replace(messages, values=objects))
+        return replace(decoded, reasons=np.maximum(decoded.reasons, reasons))
+
+    def _decode_json(self, messages: Messages) -> Decoded:
         size = len(messages.values)
         reasons = np.zeros(size, np.uint8)
         longest = max(map(len, filter(None, messages.values)), default=0)

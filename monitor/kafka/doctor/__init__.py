@@ -14,6 +14,7 @@ from monitor.kafka.doctor.sample import Sample, take_sample
 from monitor.kafka.doctor.sizing import check_sizing
 from monitor.kafka.doctor.survey import Survey, survey
 from monitor.records.fields import SIDES, Side
+from monitor.records.schemas import Transcoder
 from monitor.report.wording import plural
 from monitor.settings import Settings
 
@@ -28,6 +29,8 @@ def examine(settings: Settings) -> Iterator[tuple[str, Finding]]:
     brokers = plural(len(admin.list_topics(timeout=clients.TIMEOUT_SECONDS).brokers), "broker")
     protocol = settings.kafka.get("security.protocol", "plaintext").upper()
     yield "Connection", Finding("ok", f"reached {settings.brokers} over {protocol}: {brokers}")
+    if settings.input.format != "json":
+        yield from _section(settings, "Connection", _check_registry(settings))
     found, samples = survey(settings, admin), dict[Side, Sample]()
     yield from _section(settings, "Permissions", check_access(found))
     yield from _section(settings, "Topics", check_topics(found))
@@ -37,6 +40,12 @@ def examine(settings: Settings) -> Iterator[tuple[str, Finding]]:
         yield from _section(settings, "Records", check_join(*samples.values()))
     if "predictions" in samples:
         yield from _section(settings, "Size", check_sizing(found, samples["predictions"], samples.get("outcomes")))
+
+
+def _check_registry(settings: Settings) -> Iterator[Finding]:
+    registry = Transcoder(settings).registry
+    registry.check()
+    yield Finding("ok", f"reached {registry}")
 
 
 def _check_side(found: Survey, side: Side, samples: dict[Side, Sample]) -> Iterator[Finding]:
