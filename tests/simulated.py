@@ -117,12 +117,18 @@ def from_events(predicted_at, p, y, *, step_ms=DAY_MS, **options):
 
 
 def replay(history, predicted_at, p, positives, resolved_at, n=1.0, *, tick=1.0, arrives_at=None, slots=True):
-    """Fill `history` in time order, yielding (now_ms, changed_from) after each tick. An infinite time never comes."""
+    """Fill `history` in time order, yielding (now_ms, changed_from) after each tick. An infinite time never comes.
+
+    `tick` is the time between updates, or a list of their times.
+    """
     at, p, y, resolved_at, n = np.broadcast_arrays(np.asarray(predicted_at, float), p, positives, resolved_at, n)
     arrives_at = resolved_at if arrives_at is None else arrives_at
     made_order, resolved_order = np.argsort(at), np.argsort(arrives_at)
     last = np.max(arrives_at, where=np.isfinite(arrives_at), initial=at.max())
-    ticks = np.arange(np.floor(at.min() / tick), np.floor(last / tick) + 2) * tick
+    if np.ndim(tick):
+        ticks = np.r_[at.min(), tick]
+    else:
+        ticks = np.arange(np.floor(at.min() / tick), np.floor(last / tick) + 2) * tick
     made_by, resolved_by = at[made_order].searchsorted(ticks), arrives_at[resolved_order].searchsorted(ticks)
     for index in range(1, len(ticks)):
         made = made_order[made_by[index - 1] : made_by[index]]

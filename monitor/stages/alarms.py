@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from monitor.arrays import Floats, Ints, Mask
 from monitor.report.drift import Incident, Kind
+from monitor.report.wording import plural
 from monitor.settings import DriftSettings
 from monitor.stats import deciles, looks, shift
 from monitor.stats.bins import DECILE_OF_BIN
@@ -215,4 +216,4 @@ class Alarms:
 
 
 def _more(count: int, thing: str) -> str | None:
-    return f"{count} more {thing}{'s' * (count > 1)}" if count > 0 else None
+    return plural(count, f"more {thing}") if count > 0 else None

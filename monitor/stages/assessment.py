@@ -6,12 +6,13 @@ import numpy as np
 
 from monitor.report.drift import Decile, Direction, State
 from monitor.report.notices import Notice
+from monitor.report.wording import plural
 from monitor.settings import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS, Settings
 from monitor.stats.deciles import decile_table, drifting_deciles
 from monitor.stats.history import History
 from monitor.stats.ripeness import LEARNING_STEPS, PATIENCE_STEPS, WINDOW_STEPS, Ripeness, baseline_of, window_of
 
-WINDOW_PAIRS = 20  # with fewer in the window, "ok" would mean nothing
+WINDOW_PAIRS = 10  # with fewer in the window, "ok" would mean nothing
 LOW_COVERAGE = 0.8
 SILENT_GAPS = 3  # a stream is silent after this many times its usual gap between steps, such as a weekend
 SHORTEST_SILENCE_MS = MINUTE_MS  # a restart or a rebalance can take this long, however short the step
@@ -56,7 +57,8 @@ def _needs(history: History, ripeness: Ripeness, lacks: str | None, window_pairs
         is_slow = ripeness.wait_ms and ripeness.wait_ms > history.step_ms
         return lacks + (f"; outcomes take {_span(ripeness.wait_ms or 0)} to come" if is_slow else "")
     if window_pairs < WINDOW_PAIRS:
-        return f"{WINDOW_PAIRS - window_pairs} more pairs within {_span(WINDOW_STEPS * history.step_ms)}"
+        window = _span(WINDOW_STEPS * history.step_ms)
+        return f"{plural(WINDOW_PAIRS - window_pairs, 'more pair')} in its window of {window}"
     return None
 
 
@@ -98,7 +100,7 @@ def _low_coverage(history: History, ripeness: Ripeness, settings: Settings) -> N
     start = None if ripeness.newest is None else window_of(ripeness)[0]
     _, sums = history.by_step(start, max(int(due // history.step_ms), window_of(ripeness)[1] if start else -(2**40)))
     n, positives, emitted = (float(sums[name].sum()) for name in ("n", "positives", "emitted"))
-    if emitted < WINDOW_PAIRS or n >= LOW_COVERAGE * emitted:
+    if emitted < 2 * WINDOW_PAIRS or n >= LOW_COVERAGE * emitted:
         return None
     advice = "Unless they are missing at random, the figures are biased."
     if settings.join.missing_outcome is None and n and min(positives, n - positives) < 0.5:
@@ -110,5 +112,4 @@ def _low_coverage(history: History, ripeness: Ripeness, settings: Settings) -> N
 def _span(length_ms: float) -> str:
     units = {"day": DAY_MS, "hour": HOUR_MS, "minute": MINUTE_MS}
     name, unit = next(((name, unit) for name, unit in units.items() if length_ms >= 2 * unit), ("second", SECOND_MS))
-    count = max(1, round(length_ms / unit))
-    return f"{count} {name}{'s' * (count != 1)}"
+    return plural(max(1, round(length_ms / unit)), name)

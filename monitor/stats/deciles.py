@@ -12,8 +12,10 @@ from monitor.stats.history import History
 MIN_PAIRS = 5  # in a decile, on each side, for `z`
 STRUCTURAL_DECILES = 3  # this many in one direction page under `drift.rule = deciles`
 NOISE_STEPS = 365  # how far back the correlation of outcomes is measured
-CLEAR_BREAK = 0.6  # a break that explains this share of the steps' variance is a drift, not a measure of their noise
-_SHARING_SCALE = 2  # of noise.SCALES: runs of four steps, which hold most forecasts that share an outcome
+CLEAR_BREAK = 0.75  # a break that explains this share of the steps' variance is a drift, not a measure of their noise
+BREAK_CHI_SQUARE = 25  # and it must be far beyond chance
+STRONGEST_SHOCK = 100  # scores are scaled to keep shocks inside the grid of noise models
+_LOG_PRIOR = noise.log_prior(0.93)  # z is to be right on most streams, where the page must be safe on all
 
 
 def decile_table(history: History, window: tuple[int, int], baseline: tuple[int, int]) -> list[Decile]:
@@ -63,9 +65,11 @@ def decile_z(steps: Ints, sums: Floats, window: tuple[int, int], baseline: tuple
         return np.full(DECILES, np.nan)
     n1, n0 = now[PAIRS] + TINY, before[PAIRS] + TINY
     spread = _spread(now + before)
-    sharing, weights, step_variance = _measure_noise(sums)
-    shocks = sum(_shock_share(period, weights) for period in periods) * step_variance
-    variance = sharing * spread * (1 / n1 + 1 / n0) + spread**2 * shocks
+    lengths = np.array([len(period) for period in periods])
+    sharing, shocks = _measure_noise(sums, lengths)
+    volumes = [period[:, PAIRS].sum(axis=1) for period in periods]
+    lumpiness = [pairs @ pairs / pairs.sum() ** 2 for pairs in volumes]
+    variance = spread * (sharing[0] / n1 + sharing[1] / n0) + spread**2 * (shocks @ lumpiness)
     return np.where(enough, (now[RESIDUAL] / n1 - before[RESIDUAL] / n0) / np.sqrt(variance), np.nan)
 
 
@@ -81,13 +85,8 @@ def _spread(sums: Floats) -> Floats:
     return spread
 
 
-def _shock_share(period: Floats, weights: Floats) -> float:
-    pairs = period[:, PAIRS].sum(axis=1)
-    return float(noise.shock_variance(np.array(len(period))) @ weights * (pairs @ pairs) / pairs.sum() ** 2)
-
-
-def _measure_noise(sums: Floats) -> tuple[float, Floats, float]:
-    """How many pairs are worth one, the weights of the models of common shocks, and the unit of their strength."""
+def _measure_noise(sums: Floats, lengths: Ints) -> tuple[Floats, Floats]:
+    """For periods of these lengths: how many pairs are worth one, and the common shocks' variance a step, in logits."""
     total = sums.sum(axis=0)
     information = sums[:, PAIRS] * _spread(total)
     step_information = information.sum(axis=1) + TINY
@@ -100,15 +99,18 @@ def _measure_noise(sums: Floats) -> tuple[float, Floats, float]:
     # What the common level leaves over shows shared outcomes, with many more degrees of freedom than it has itself.
     typical = information.mean(axis=0) + TINY
     left = (excess - information * level[:, None]) / np.sqrt(typical)
-    expected = (information * (1 - information / step_information[:, None])).mean(axis=0) / typical
-    wavelets = len(sums) + 1 - 2 * noise.SCALES[_SHARING_SCALE]
-    sharing = 1.0
-    if wavelets > 0 and expected.sum() > 0.5:
-        measured = noise.running_energy(left)[-1, :, _SHARING_SCALE].sum() / (wavelets * expected.sum())
-        sharing = max(1.0, float(measured))
-    variance = sharing / step_information
-    weights = noise.model_weights((level / np.sqrt(variance + noise.STEP_NOISE**2))[:, None], cut)[0]
-    return sharing, weights, sharing / float(step_information.mean()) + noise.STEP_NOISE**2
+    copies = float(((information * (1 - information / step_information[:, None])).mean(axis=0) / typical).sum())
+    sharing = np.ones(len(lengths))
+    if copies > 0.5:
+        energy = noise.running_energy(left).sum(axis=1, keepdims=True) / copies
+        sharing += noise.inflation(energy, cut, lengths, _LOG_PRIOR, copies)[:, 0]
+
+    unit = 1 / float(step_information.mean())
+    scaled = level * np.sqrt(step_information * unit)
+    floor = max(0.0, float(scaled.var()) / STRONGEST_SHOCK - unit)
+    energy = noise.running_energy(scaled[:, None] / np.sqrt(unit + floor))
+    whole = (1 + noise.inflation(energy, cut, lengths, _LOG_PRIOR)[:, 0]) * (unit + floor)
+    return sharing, np.maximum(whole - sharing * unit, 0)
 
 
 def _break_in(scores: Floats) -> int:
@@ -118,4 +120,7 @@ def _break_in(scores: Floats) -> int:
     before = np.arange(1, len(scores))
     explained = (scores.cumsum(axis=0)[:-1] ** 2).sum(axis=1) * len(scores) / (before * before[::-1])
     slow = (scores**2).sum() - (np.diff(scores, axis=0) ** 2).sum() / 2  # the variance that outlasts a step
-    return int(explained.argmax()) + 1 if explained.max() > CLEAR_BREAK * slow else 0
+    is_clear = (
+        explained.max() > CLEAR_BREAK * slow and explained.max() > BREAK_CHI_SQUARE * (scores**2).mean(axis=0).max()
+    )
+    return int(explained.argmax()) + 1 if is_clear else 0

@@ -7,23 +7,38 @@ Pollak, "Optimal detection of a change in distribution", Annals of Statistics 13
 
 import numpy as np
 
-from monitor.arrays import Floats, Ints
+from monitor.arrays import Array, Floats, Ints, Mask
 from monitor.stats import noise
-from monitor.stats.contrast import BAND_LOGITS, LEVEL, PAIRS, SHAPES, TILT, TINY, Contrast, contrast
+from monitor.stats.contrast import (
+    BAND_LOGITS,
+    LEVEL,
+    PAIRS,
+    SHAPES,
+    TILT,
+    TINY,
+    Contrast,
+    compare_bands,
+    contrast,
+    rate_of,
+    shapes_of,
+)
 
-THRESHOLD = 2000.0  # set by simulation: see docs/paging.md
+THRESHOLD = 1500.0  # set by simulation: see docs/paging.md
 WINDOWS: Ints = np.array([1, 2, 3, 4, 6, 8, 11, 16, 23, 32, 45, 64, 90, 128, 180])
 BASELINE_STEPS = 365
 WARM_UP_STEPS = 14  # two of each weekday
 WARM_UP_PAIRS = 50
 REACH = BASELINE_STEPS + int(WINDOWS[-1])  # how far back a verdict looks
 
-SHAPE_PRIOR = np.array([0.5, 0.5, 0.15])  # the chance that a drift moves the level, the tilt, the bend
-DRIFT_LOGITS = 0.4  # the size of a typical drift
-# The null includes shifts of about this much, so that it takes four times as much to page, however many pairs there are.
+SHAPE_PRIOR = np.array([0.3, 0.6, 0.15])  # the chance that a drift moves the level, the tilt, the bend
+FLATTER_PRIOR = 0.7  # a tilt is more often a loss of skill than a gain
+DRIFT_LOGITS = 0.5  # the size of a typical drift
+# The null includes shifts of about this much, so a page takes four times as much, however many pairs there are.
 IRRELEVANT_PROBABILITY = 0.005
 IRRELEVANT_LOGITS = 0.1  # where the rate is so low that its doubling is under two points
-SCREEN = 7.0  # a step whose windows all have a smaller chi-square than this is far from paging
+# Most steps are too far from paging to be worth the noise models.
+BEST_FIT = 0.3  # a window's Bayes factor stays under this share of its likelihood ratio
+SCREEN = 7.0  # a window with a smaller chi-square than this adds next to nothing, and is skipped
 
 _ONSETS = np.diff(WINDOWS, prepend=0)  # how many possible onsets each window stands for
 _SHOCKS = noise.shock_variance(WINDOWS)[:, None, :].astype(np.float32)
@@ -35,7 +50,7 @@ class Series:
 
     def __init__(self) -> None:
         self.steps: Ints = np.zeros(0, np.int64)
-        self.scores: Floats = np.zeros((0, SHAPES))  # each step against those before it, in standard errors
+        self._scores: Floats = np.zeros((0, SHAPES))  # of the first steps; the rest are worked out when asked for
         self.running: Floats = np.zeros((1, 3, len(BAND_LOGITS)))
         self._volume: Floats = np.zeros((1, 2))  # pairs, and their square by step
 
@@ -47,17 +62,25 @@ class Series:
         return self._volume[1:, 0] - self._volume[:-1, 0]
 
     def keep(self, start: int, stop: int) -> None:
-        self.steps, self.scores = self.steps[start:stop], self.scores[start:stop]
+        self.steps, self._scores = self.steps[start:stop], self._scores[start:stop]
         self.running, self._volume = self.running[start : stop + 1], self._volume[start : stop + 1]
 
     def extend(self, steps: Ints, sums: Floats) -> None:
-        rows = np.arange(len(self), len(self) + len(steps))
         pairs = sums[:, PAIRS].sum(axis=1, keepdims=True)
         self.steps = np.concatenate((self.steps, steps))
         self.running = np.concatenate((self.running, self.running[-1] + sums.cumsum(axis=0)))
         self._volume = np.concatenate((self._volume, self._volume[-1] + (pairs ** np.array([1, 2])).cumsum(axis=0)))
-        step = self.contrast(np.maximum(rows - BASELINE_STEPS, 0), rows, rows + 1)
-        self.scores = np.concatenate((self.scores, step.shift / np.sqrt(sampling_variance(step) + noise.STEP_NOISE**2)))
+
+    def scores(self, start: int, stop: int) -> Floats:
+        """(rows, shapes): each step against those before it, in standard errors."""
+        if len(rows := np.arange(len(self._scores), stop)):
+            running = self.running[rows]
+            before, sums = (
+                running - self.running[np.maximum(rows - BASELINE_STEPS, 0)],
+                self.running[rows + 1] - running,
+            )
+            self._scores = np.concatenate((self._scores, _score_steps(before, sums)))
+        return self._scores[start:stop]
 
     def between(self, start: int, stop: int) -> Floats:
         sums: Floats = self.running[stop] - self.running[start]
@@ -69,33 +92,37 @@ class Series:
         at_start, at_cut, at_stop = (self.running[rows].take(used, axis=-1) for rows in (start, cut, stop))
         return contrast(at_cut - at_start, at_stop - at_cut, BAND_LOGITS[used])
 
-    def is_warm(self, rows: Ints) -> Floats:
+    def is_warm(self, rows: Ints) -> Mask:
         """Whether the first so many rows make a baseline."""
-        warm: Floats = (rows >= WARM_UP_STEPS) & (self._volume[rows, 0] - self._volume[0, 0] >= WARM_UP_PAIRS)
+        warm: Mask = (rows >= WARM_UP_STEPS) & (self._volume[rows, 0] - self._volume[0, 0] >= WARM_UP_PAIRS)
         return warm
 
     def evidence(self, first: int, stop: int, first_cut: int = 0, design_effect: float = 1.0) -> Floats:
-        """(rows first to stop, windows): the terms of the statistic. No window begins before row `first_cut`."""
+        """(rows, windows): the statistic's terms; 0 where it is far from paging, or begins before `first_cut`."""
         end = np.arange(first + 1, stop + 1)[:, None]
         cut = np.maximum(end - WINDOWS, 0)
         start = np.maximum(cut - BASELINE_STEPS, 0)
         terms = np.zeros(cut.shape)
         change = self.contrast(start, cut, end)
-        allowed = self.is_warm(cut) * (cut >= first_cut)
+        allowed = self.is_warm(cut) & (cut >= first_cut)
         null = design_effect * sampling_variance(change) + irrelevant_variance(change)
         null[..., TILT:] += change.shift[..., :TILT] ** 4 / 16  # a large move of the level is not quite linear
-        rows = np.flatnonzero(((change.shift**2 / null).sum(axis=-1) * allowed).max(axis=1) > SCREEN)
+        squares = (change.shift**2 / null).sum(axis=-1) * allowed
+        ceiling = np.exp(np.minimum(squares, 100) / 2) @ _ONSETS * BEST_FIT
+        near = rows, windows = np.nonzero((squares > SCREEN) & (ceiling > THRESHOLD)[:, None])
         if not len(rows):
             return terms
 
-        start, cut, end = start[rows], cut[rows], end[rows]
-        unit = self._shock_unit(start, cut, end, design_effect * change.variance[rows, :, LEVEL])
+        start, cut, end = start[near], cut[near], end[rows, 0]
+        unit = self._shock_unit(start, cut, end, design_effect * change.variance[near][:, LEVEL])
+        shocks = (unit[:, None] * tail_factor(change)[near]).astype(np.float32)[..., None] * _SHOCKS[windows]
         offset = int(start.min())
-        energy = noise.running_energy(self.scores[offset:stop] / np.sqrt(design_effect))
-        weights = noise.log_weights(energy, start - offset, cut - offset, end - offset)
-        factors = _bayes_factors(change.shift[rows], null[rows], unit, weights)
+        energy = noise.running_energy(self.scores(offset, stop) / np.sqrt(design_effect))
+        weights = noise.log_likelihood(energy, start - offset, cut - offset, end - offset) + noise.LOG_PRIOR
+        factors = _bayes_factors(change.shift[near], null[near], shocks, weights)
+        factors[:, TILT] *= 2 * np.where(change.shift[near][:, TILT] < 0, FLATTER_PRIOR, 1 - FLATTER_PRIOR)
         any_shape = (np.prod(1 - SHAPE_PRIOR + SHAPE_PRIOR * factors, axis=-1) - _NO_SHAPE) / (1 - _NO_SHAPE)
-        terms[rows] = _ONSETS * any_shape * allowed[rows]
+        terms[near] = _ONSETS[windows] * any_shape
         return terms
 
     def _shock_unit(self, start: Ints, cut: Ints, end: Ints, variance: Floats) -> Floats:
@@ -107,19 +134,38 @@ class Series:
         return unit
 
 
+def _score_steps(before: Floats, sums: Floats) -> Floats:
+    """Each step's share of a window's contrast. The shapes are the baseline's, for one step may show too few values."""
+    pooled = before + sums
+    rate = rate_of(pooled, BAND_LOGITS)
+    spread = rate * (1 - rate)
+    weight = pooled[:, PAIRS] * spread
+    weight /= weight.sum(axis=1, keepdims=True) + TINY
+    pairs, excess = compare_bands(before, sums)
+    typical = np.vecdot(pooled[:, PAIRS], spread) / (pooled[:, PAIRS].sum(axis=1) + TINY)
+    information = (pairs.sum(axis=1) * typical)[:, None]
+    score = np.vecdot(shapes_of(weight, BAND_LOGITS), excess[:, None, :])
+    scores: Floats = score / np.sqrt(information + (information * noise.STEP_NOISE) ** 2 + TINY)
+    return scores
+
+
+def tail_factor(change: Contrast) -> Floats:
+    """Bernstein's correction to a variance, which makes a normal tail hold for sums of rare events."""
+    return 1 + change.skew * np.abs(change.shift) / 3
+
+
 def sampling_variance(change: Contrast) -> Floats:
-    """Bernstein's correction makes a normal tail hold for sums of rare events."""
-    return change.variance * (1 + change.skew * np.abs(change.shift) / 3)
+    return change.variance * tail_factor(change)
 
 
 def irrelevant_variance(change: Contrast) -> Floats:
     return np.minimum(IRRELEVANT_PROBABILITY**2 / (change.gain + TINY), IRRELEVANT_LOGITS**2)
 
 
-def _bayes_factors(shift: Floats, null: Floats, unit: Floats, log_weights: Floats) -> Floats:
+def _bayes_factors(shift: Floats, null: Floats, shocks: Array, log_weights: Floats) -> Floats:
     """For each shape, how much likelier its shift is with a drift than without, averaged over the noise models."""
     single = np.float32  # these are the large arrays
-    variance = null.astype(single)[..., None] + unit.astype(single)[..., None, None] * _SHOCKS
+    variance = null.astype(single)[..., None] + shocks
     half_square, weights = (shift**2 / 2).astype(single)[..., None], log_weights.astype(single)
     drifted = variance + single(DRIFT_LOGITS**2)
     with_drift, without = weights - half_square / drifted, weights - half_square / variance

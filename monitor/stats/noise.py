@@ -15,17 +15,27 @@ STEP_NOISE = 0.03  # logits that any step is allowed to be off by; it bounds the
 MOST_WAVELETS = 100  # no scale counts for more than this, so the fine ones cannot outvote the slow ones
 OVERLAP_GAIN = 1.3  # a wavelet at every step carries this much more than wavelets laid end to end
 
-QUIET_PRIOR = 0.5
+# Shocks mostly move the level. Slight ones are likelier than their share of the grid, and take years to rule out.
+QUIET_PRIOR = np.array([[0.2], [0.7], [0.7]])  # of no shocks at all: to the level, the tilt, the bend
+SLIGHT_STRENGTH, SLIGHT_WEIGHT = 0.3, 3.0
 _DURATION_PRIORS = {1: 0.35, 4: 0.3, 10: 0.2, 24: 0.15}
 _STRENGTHS = 2.0 ** np.arange(-5, 11)  # variance of the shock over that of one step's sampling noise
 
-_grid = [(1, 0.0, QUIET_PRIOR)] + [
-    (duration, strength, (1 - QUIET_PRIOR) * prior / len(_STRENGTHS))
+_SHOCK_MODELS = [
+    (duration, strength, prior * (SLIGHT_WEIGHT if strength < SLIGHT_STRENGTH else 1) / len(_STRENGTHS))
     for duration, prior in _DURATION_PRIORS.items()
     for strength in _STRENGTHS
-    if strength * duration > 0.2
+    if strength * duration > 0.2  # weaker ones are as good as none
 ]
-DURATION, STRENGTH, _PRIOR = np.array(_grid).T
+DURATION, STRENGTH, _PRIOR = np.array([(1, 0.0, 0.0), *_SHOCK_MODELS]).T
+
+
+def log_prior(quiet: float | Floats) -> Floats:
+    """Of each model, given the chance that there are no shocks at all."""
+    return np.log(np.where(STRENGTH > 0, (1 - quiet) * _PRIOR, quiet))
+
+
+LOG_PRIOR = log_prior(QUIET_PRIOR)
 
 
 def shock_variance(steps: Floats | Ints) -> Floats:
@@ -51,24 +61,27 @@ def running_energy(scores: Floats) -> Floats:
     return energy.cumsum(axis=1).transpose(1, 2, 0) / (2 * SCALES)
 
 
-def log_weights(energy: Floats, start: Ints, cut: Ints, stop: Ints) -> Floats:
-    """(..., series, models): log posterior, up to a constant, from steps [start, stop) with a break allowed at `cut`."""
+def log_likelihood(energy: Floats, start: Ints, cut: Ints, stop: Ints, copies: float = 1.0) -> Floats:
+    """(..., series, models), from steps [start, stop) with a break allowed at `cut`.
+
+    `copies` is the number of independent series that the energy is the mean of.
+    """
     total, count = np.zeros(()), np.zeros(())
     for begin, end in ((start, cut), (cut, stop)):
         skipped = np.minimum(begin[..., None] + 2 * SCALES - 1, end[..., None])
         total = total + energy[end] - energy[skipped, :, np.arange(len(SCALES))].swapaxes(-1, -2)
         count = count + end[..., None] - skipped
-    independent = count * np.minimum(1, OVERLAP_GAIN / (2 * SCALES))
+    independent = copies * count * np.minimum(1, OVERLAP_GAIN / (2 * SCALES))
     independent = (independent / (1 + independent / MOST_WAVELETS))[..., None, :]
     weighted = total * (independent / np.maximum(count, 1)[..., None, :])
     features = np.concatenate((np.broadcast_to(independent, weighted.shape), weighted), axis=-1)
-    result: Floats = features @ _LOG_LIKELIHOOD + np.log(_PRIOR)
+    result: Floats = features @ _LOG_LIKELIHOOD
     return result
 
 
-def model_weights(scores: Floats, cut: int) -> Floats:
-    """(series, models): the posterior given all of `scores` (steps, series), with a break allowed at `cut`."""
-    logs = log_weights(running_energy(scores), np.array(0), np.array(cut), np.array(len(scores)))
+def inflation(energy: Floats, cut: int, steps: Ints, prior: Floats = LOG_PRIOR, copies: float = 1.0) -> Floats:
+    """(..., series): the expected `shock_variance` for sums of so many steps, given all of a series' energy."""
+    logs = log_likelihood(energy, np.array(0), np.array(cut), np.array(len(energy) - 1), copies) + prior
     weights = np.exp(logs - logs.max(axis=-1, keepdims=True))
-    result: Floats = weights / weights.sum(axis=-1, keepdims=True)
+    result: Floats = shock_variance(steps) @ (weights / weights.sum(axis=-1, keepdims=True)).T
     return result

@@ -26,6 +26,7 @@ PROMPT_STEPS = 0.25  # with a wait this short, the open step belongs to the wind
 QUIET_FACTOR = 4  # outcomes have ended once none has come for this many times the wait
 PLAUSIBLE_LOGITS = 0.3  # resolved pairs this near their forecasts do not look like one class arriving first
 RELEARN_SHARE = 1 / 16  # of a step, or of a younger stream's age
+ROUTINE_STEPS = 8  # between relearnings, while steps complete before their wait is out
 _POOLED_FORECASTS = 40  # coverage is judged on at least this many
 _BUCKET_STARTS = np.r_[0.0, DELAY_EDGES]
 
@@ -71,16 +72,10 @@ class Ripener:
             return Ripeness()
         self.clock = min(history.newest_outcome_ms, now_ms) / history.step_ms
         n, emitted = sums["n"], sums["emitted"]
-        pairs = float(n[-LEARNING_STEPS:].sum())
-        first = _first_forecast(history, steps)
-        if abs(self.clock - self._learned_at) > RELEARN_SHARE * min(1.0, self.clock - first) or abs(
-            pairs - self._learned_pairs
-        ) > RELEARN_SHARE * pairs / min(len(steps), LEARNING_STEPS):
-            self._learned_at, self._learned_pairs = self.clock, pairs
-            self._learn(history, steps, sums, first)
-
-        ripe = 0 if self._judged_until is None else int(steps.searchsorted(self._judged_until, "right"))
-        ripe += _leading(_is_complete(n[ripe:], emitted[ripe:], sums["positives"][ripe:]))
+        ripe = self._count_ripe(steps, sums)
+        if self._should_learn(history, steps, n, ripe):
+            self._learn(history, steps, sums, _first_forecast(history, steps))
+            ripe = self._count_ripe(steps, sums)
         # A step is over once a later forecast is seen, or the clock has passed its end.
         is_over = now_ms >= (steps[-1] + 1) * history.step_ms
         settled = ripe - (ripe == len(steps) and not is_over)
@@ -93,6 +88,22 @@ class Ripener:
         resolved = float(n[window].sum())
         coverage = resolved / max(float(emitted[window].sum()), resolved) if resolved else 0.0
         return Ripeness(int(steps[ripe - 1]), int(steps[settled - 1]) if settled else None, wait_ms, coverage)
+
+    def _count_ripe(self, steps: Ints, sums: dict[str, Floats]) -> int:
+        old = 0 if self._judged_until is None else int(steps.searchsorted(self._judged_until, "right"))
+        return old + _leading(_is_complete(sums["n"][old:], sums["emitted"][old:], sums["positives"][old:]))
+
+    def _should_learn(self, history: History, steps: Ints, n: Floats, ripe: int) -> bool:
+        age, moved = self.clock - _first_forecast(history, steps), abs(self.clock - self._learned_at)
+        is_overdue = self.wait_steps is None or (ripe < len(steps) and steps[ripe] + 1 + self.wait_steps <= self.clock)
+        if not is_overdue and age > PATIENCE_STEPS and moved < ROUTINE_STEPS:
+            return False  # the wait holds nothing back
+        pairs = float(n.sum())
+        step_pairs = float(n[-WINDOW_STEPS:].sum()) / min(len(n), WINDOW_STEPS)
+        if moved <= RELEARN_SHARE * min(1.0, age) and abs(pairs - self._learned_pairs) <= RELEARN_SHARE * step_pairs:
+            return False
+        self._learned_at, self._learned_pairs = self.clock, pairs
+        return True
 
     def ripe_slots(self, step: int, n: Floats, emitted: Floats, positives: Floats) -> int:
         """How many of a step's slots, from its first, are ripe and over."""

@@ -104,8 +104,7 @@ def find_recovery(
         return None
 
     length = end - cut
-    weights = noise.model_weights(series.scores[start:onset] / np.sqrt(design_effect), 0)
-    shocks = noise.shock_variance(length) @ weights.T
+    shocks = noise.inflation(noise.running_energy(series.scores(start, onset) / np.sqrt(design_effect)), 0, length)
     recent = contrast(before, latest, logits)
     variance = design_effect * recent.variance * (1 + shocks) + noise.STEP_NOISE**2 * shocks / length[..., None]
     size = (drift.shift**2).sum(axis=-1) + TINY
@@ -117,7 +116,9 @@ def find_recovery(
     # A blip, or a false page, is too slight to be told from its own absence. It ends when it has not been seen since.
     is_sure |= is_complete & (cut == paged + 1) & (length >= np.clip(2 * (paged + 1 - onset), *UNSEEN_STEPS))
     is_small = (recent.shift**2).sum(axis=-1) < RECOVERED_SHARE**2 * size
-    rows, windows = np.nonzero(is_near & is_sure & (is_complete | is_small))
+    # A window that holds a shift and its opposite averages out, but its newest part does not.
+    is_back = np.logical_and.accumulate(is_complete | is_small, axis=1)
+    rows, windows = np.nonzero(is_near & is_sure & is_back)
     if not len(rows):
         return None
     row, window = rows[0], windows[0]

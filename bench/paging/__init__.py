@@ -1,0 +1,1 @@
+"""How often a quiet stream pages, and how soon a drifting one does."""

@@ -1,0 +1,170 @@
+"""python -m bench.paging [--quick] [--effort N] [--seed N] [--only quiet|delay|busy]"""
+
+import argparse
+import itertools
+import math
+import os
+from functools import partial
+
+import numpy as np
+
+from bench.paging import peers, product, worlds
+
+VOLUMES = (7, 100, 5000)
+DELAY_TARGETS = (0.8, 0.5, 0.35)
+ORACLE_AIM = 1.5
+# Streams in each quiet family, by volume. Looks within a day make the busy ones ten times as costly.
+QUIET_STREAMS = {7: 40, 100: 24, 5000: 8}
+LATE_STREAMS = 12
+TUNING_STREAMS = 24
+DRIFT_STREAMS = 2
+BUSY_STREAMS = 16
+QUICK_EFFORT = 0.15
+STUDY_NULLS = {
+    "n1": "calibrated",
+    "n2": "always overconfident",
+    "n3": "the mix of forecasts jumps",
+    "n4": "1-day shocks",
+    "n5": "5-day shocks",
+}
+UNSEEN_SHOCKS = (None, worlds.fading_shock, worlds.weekend_shock)
+
+
+def print_row(title, cells):
+    print(f"{title:<44}" + "".join(f"{cell:>24}" for cell in cells), flush=True)
+
+
+def against(value, target, digits=2):
+    return f"{value:.{digits}f} {'<=' if value <= target else 'MISSES'} {target:g}"
+
+
+class Benchmark:
+    def __init__(self, seed, effort):
+        self.seed, self.effort = seed, effort
+        self.study = worlds.study("scenarios")
+
+    def seeds(self, count):
+        return range(10_000 * self.seed, 10_000 * self.seed + math.ceil(count * self.effort))
+
+    def study_family(self, null, drift=None):
+        shapes = self.study.SHAPES
+        return lambda volume, seed: worlds.study_world(volume, seed, shapes[seed % len(shapes)], null, drift)
+
+    def study_quiet(self):
+        return {title: self.study_family(null) for null, title in STUDY_NULLS.items()} if self.study else {}
+
+    def quiet(self):
+        print_row("\nFalse pages a stream-year (pages / years)", VOLUMES)
+        slight = {"a shift of 1.5 points": self.study_family("n1", "tiny1.5")} if self.study else {}
+        groups = (self.study_quiet() | slight, worlds.HARD_QUIET, worlds.LATE_QUIET, worlds.UNSEEN_QUIET)
+        totals = []
+        for title, family in itertools.chain.from_iterable(group.items() for group in groups):
+            row = []
+            for volume in VOLUMES:
+                seeds = self.seeds(LATE_STREAMS if title in worlds.LATE_QUIET else QUIET_STREAMS[volume])
+                row.append(np.sum([product.false_pages(family(volume, seed)) for seed in seeds], axis=0))
+            totals.append(row)
+            print_row(f"  {title}", map(describe_rate, row))
+        print_row("  all", map(describe_rate, np.sum(totals, axis=0)))
+        worst = np.max([[pages / years for pages, years in row] for row in totals], axis=0)
+        print_row("  the worst", [against(rate, peers.FALSE_PAGES, 3) for rate in worst])
+
+    def drifting(self):
+        """By group, then by (maker of quiet worlds), the makers of worlds that drift."""
+        groups = {}
+        if self.study:
+            groups["the study's drifts"] = [
+                (partial(worlds.study_world, shape=shape, null=null), self.study.DRIFTS)
+                for shape, null in itertools.product(self.study.SHAPES, STUDY_NULLS)
+            ]
+        groups["unseen drifts"] = [
+            (partial(worlds.own_world, shape=shape, shock=shock), worlds.USUAL_DRIFTS)
+            for shape, shock in itertools.product(worlds.USUAL_SHAPES, UNSEEN_SHOCKS)
+        ]
+        return groups
+
+    def tuned(self, rivals, volume):
+        """Each peer's strictness for the mildest quiet families alone, and for all that come without late outcomes."""
+        mild = self.study_quiet() or {"": worlds.own_world, "shocks": worlds.UNSEEN_QUIET["fading shocks"]}
+        strictness, tunings = dict.fromkeys(rivals, 0.5), []
+        for group in (mild, worlds.HARD_QUIET | worlds.UNSEEN_QUIET):
+            families = [[family(volume, seed) for seed in self.seeds(TUNING_STREAMS)] for family in group.values()]
+            strictness = {name: peers.tune(peer, families[::-1], strictness[name]) for name, peer in rivals.items()}
+            tunings.append(strictness)
+        return dict(zip(("mild", "all"), tunings, strict=True))
+
+    def delays(self, cases, volume, rivals, tunings):
+        """The geometric mean over scenarios of the mean delay in days, for each method."""
+        means = {}
+        for make, drifts in cases:
+            quiet = [make(volume, seed) for seed in self.seeds(TUNING_STREAMS)]
+            for drift in drifts:
+                streams = [make(volume, seed, drift=drift) for seed in self.seeds(DRIFT_STREAMS)]
+                ours = {index: product.delay(world) for index, world in enumerate(streams)}
+                if not (streams := [streams[index] for index, days in ours.items() if days is not None]):
+                    continue
+                found = {"calmon": list(filter(None, ours.values())), "oracle": peers.oracle_delays(streams, quiet)}
+                for (tuning, strictness), (name, peer) in itertools.product(tunings.items(), rivals.items()):
+                    found[tuning, name] = list(map(peers.first_delay, peer(strictness[name], streams), streams))
+                for method, days in found.items():
+                    means.setdefault(method, []).append(np.mean(days))
+        return {method: np.exp(np.log(days).mean()) for method, days in means.items()}
+
+    def delay(self):
+        river = peers.River()
+        rivals = peers.all_peers(river)
+        tunings = {volume: self.tuned(rivals, volume) for volume in VOLUMES}
+        for title, cases in self.drifting().items():
+            results = [self.delays(cases, volume, rivals, tunings[volume]) for volume in VOLUMES]
+            print_row(f"\nDays to page, {title}", VOLUMES)
+            for method in ("calmon", "oracle"):
+                print_row(f"  {method}", [f"{days[method]:.1f}" for days in results])
+            for name in rivals:
+                both = [f"{days['all', name]:.1f} ({days['mild', name]:.1f})" for days in results]
+                print_row(f"  {name} (tuned on mild streams)", both)
+            for tuning, label in (("all", "the best peer"), ("mild", "the best tuned on mild streams")):
+                ratios = [days["calmon"] / min(days[tuning, name] for name in rivals) for days in results]
+                print_row(f"  calmon / {label}", map(against, ratios, DELAY_TARGETS))
+            print_row("  calmon / oracle", [against(days["calmon"] / days["oracle"], ORACLE_AIM) for days in results])
+        river.close()
+
+    def busy(self):
+        print_row("\nPrompt outcomes, no shocks", ("median hours to page", "slowest", "false pages a year"))
+        usual = ("agent", "sharp", "churn", "llm")
+        for title, volume, shapes, drift, hours in (
+            ("slope halves at 5,000 a day", 5000, usual, "slope halves", 6),
+            ("slope halves at 100,000 a day", 100_000, usual, "slope halves", 1),
+            ("0.1% doubles at 50,000 a day", 50_000, ("fraud",), "rate doubles", 48),
+        ):
+            makers = [partial(worlds.own_world, shape=shape, days=worlds.CHANGE_DAY + 14) for shape in shapes]
+            quiet = [partial(worlds.own_world, shape=shape) for shape in shapes]
+            streams = [make(volume, seed, drift=drift) for make in makers for seed in self.seeds(BUSY_STREAMS)]
+            if self.study and len(shapes) > 1:
+                family = self.study_family("n1", "slope.5")
+                streams += [family(volume, seed).until(worlds.CHANGE_DAY + 14) for seed in self.seeds(4 * BUSY_STREAMS)]
+            delays = 24 * np.array(list(filter(None, (product.delay(w, worlds.CHANGE_DAY - 35) for w in streams))))
+            pages = [product.false_pages(quiet[seed % len(quiet)](volume, seed)) for seed in self.seeds(BUSY_STREAMS)]
+            cells = against(np.median(delays), hours), f"{delays.max():.1f}", describe_rate(np.sum(pages, axis=0))
+            print_row(f"  {title}", cells)
+
+
+def describe_rate(pages_and_years):
+    pages, years = pages_and_years
+    return f"{pages / years:.3f} ({pages:.0f} / {years:.0f})"
+
+
+def main():
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("--quick", action="store_true", help="a glance: too few streams to measure false pages")
+    parser.add_argument("--effort", type=float, default=1.0, help="multiplies the number of streams")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--only", choices=("quiet", "delay", "busy"))
+    options = parser.parse_args()
+    benchmark = Benchmark(options.seed, QUICK_EFFORT if options.quick else options.effort)
+    for part in (options.only,) if options.only else ("quiet", "delay", "busy"):
+        getattr(benchmark, part)()
+    print(f"\n{sum(os.times()[:4]):.0f} CPU-seconds")
+
+
+if __name__ == "__main__":
+    main()
