@@ -7,6 +7,8 @@ x-calmon: &calmon
     dockerfile: deploy/Dockerfile
   environment:
     CALMON_BROKERS: kafka:29092
+  depends_on:
+    topics: { condition: service_completed_successfully }
   read_only: true
   tmpfs: [/tmp]
   cap_drop: [ALL]
@@ -20,7 +22,7 @@ x-check: &check
 
 services:
   kafka:
-    image: apache/kafka:4.1.1
+    image: &kafka apache/kafka:4.1.1
     restart: unless-stopped
     ports: ["127.0.0.1:9092:9092"]
     volumes: ["kafka:/var/lib/kafka/data"]
@@ -42,13 +44,23 @@ services:
       <<: *check
       test: [CMD, /opt/kafka/bin/kafka-cluster.sh, cluster-id, --bootstrap-server, "kafka:29092"]
 
+  # The input topics are the user's: calmon does not create them.
+  topics:
+    image: *kafka
+    depends_on:
+      kafka: { condition: service_healthy }
+    entrypoint: [sh, -ec]
+    command:
+      - |
+        for topic in predictions outcomes; do
+          /opt/kafka/bin/kafka-topics.sh --bootstrap-server kafka:29092 --create --if-not-exists --partitions 3 --topic $$topic
+        done
+
   calmon:
     <<: *calmon
     restart: unless-stopped
     command: [run, --emit-from, earliest]
     ports: ["127.0.0.1:9464:9464"]
-    depends_on:
-      kafka: { condition: service_healthy }
     healthcheck:
       <<: *check
       test: [CMD, python, -c, "import urllib.request; urllib.request.urlopen('http://127.0.0.1:9464/healthz')"]
@@ -56,8 +68,6 @@ services:
   feeder:
     <<: *calmon
     command: [feed, --seconds, "600"]
-    depends_on:
-      kafka: { condition: service_healthy }
 
   prometheus:
     image: prom/prometheus:v3.5.0

@@ -6,7 +6,9 @@ WORKDIR /source
 COPY pyproject.toml constraints.txt README.md ./
 COPY monitor monitor
 RUN python -m venv --without-pip /opt/calmon \
-    && pip --python /opt/calmon/bin/python install --no-cache-dir --constraint constraints.txt ".[schemas]"
+    && pip --python /opt/calmon/bin/python install --no-cache-dir --constraint constraints.txt ".[schemas]" \
+    && find /opt/calmon/lib/*/site-packages/scipy /opt/calmon/lib/*/site-packages/sklearn \
+        -type d -name tests -prune -exec rm -r {} +
 
 FROM base
 COPY --from=build /opt/calmon /opt/calmon

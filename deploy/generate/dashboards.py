@@ -226,6 +226,7 @@ def pipeline() -> Dashboard:
         "{{instance}}": _each("instance", 'calmon_stage_state_bytes{stage="join"}'),
         "join.max_memory": _each("job", "calmon_join_memory_limit_bytes"),
     }
+    rejected = _each("topic, reason", "calmon_rejected_total or calmon_records_rejected_total == 0")
     transactions = {name: scoped(f"sum({_rate(f'calmon_stage_{name}_total')})") for name in ("commits", "aborts")}
     condition = _each(
         "instance, stage", "3 * calmon_stage_failed > 0 or 2 * (1 - calmon_broker_up) > 0 or calmon_stage_restoring"
@@ -267,9 +268,9 @@ def pipeline() -> Dashboard:
         lines(
             "Rejected by reason",
             "Since the first start.",
-            {"{{topic}}: {{reason}}": _each("topic, reason", "calmon_rejected_total")},
+            {"{{topic}} {{reason}}": rejected},
             "short",
-        ).no_value("none"),
+        ),
         lines("Duplicates", "Per second.", by_topic("calmon_duplicates_total"), "cps"),
         lines("Late and contradicting outcomes", "Per second.", rates("late", "conflicts"), "cps"),
         lines("Transactions", "Per second. A rebalance costs an abort, and loses nothing.", transactions, "cps", 12),

@@ -81,7 +81,8 @@ def create_app(worker: Worker, settings: Settings) -> Flask:
         report = _report(worker)
         from monitor.web.page import render_page
 
-        return render_page(report, worker.history, stream=request.args.get("stream") or None, start=start, end=end)
+        stream, follow = request.args.get("stream") or None, bool(request.args.get("follow"))
+        return render_page(report, worker.history, stream=stream, start=start, end=end, follow=follow)
 
     @app.get("/api/report")
     def api_report() -> Response:

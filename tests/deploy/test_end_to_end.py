@@ -13,16 +13,17 @@ from tests.services.support import wait_until
 DAY_SECONDS = 86_400
 PER_DAY = 200
 BEFORE, DURING, AFTER = range(100), range(100, 125), range(125, 170)
+# Whole UTC days, so that each step holds the same pairs at whatever hour the test runs.
+FIRST_MIDNIGHT = ((time.time() - 3600) // DAY_SECONDS - AFTER.stop) * DAY_SECONDS
 PATIENCE = 120
 
 
 def play(deployment, days, prompt, slope=1.0):
-    """Days of a story that ends now. `quiet` is always calibrated; `edited` has this prompt and this true slope."""
+    """Days of a story that ended last night. `quiet` is always calibrated; `edited` has this prompt and this true slope."""
     rng = np.random.default_rng(days.start)
-    first = time.time() - AFTER.stop * DAY_SECONDS - 3600
     predictions, outcomes = [], []
     for index in range(days.start * PER_DAY, days.stop * PER_DAY):
-        at = round(first + index * DAY_SECONDS / PER_DAY)
+        at = round(FIRST_MIDNIGHT + index * DAY_SECONDS / PER_DAY)
         for stream, its_prompt, its_slope in (("quiet", "first", 1.0), ("edited", prompt, slope)):
             logit, run = rng.normal(0, 1.5), {"run_id": f"{stream}-{index}"}
             forecast = {"predicted_probability": 1 / (1 + np.exp(-logit)), "asof_ts": at, "prompt_sha256": its_prompt}

@@ -30,10 +30,10 @@ def services():
 
 
 def test_compose_pins_images_checks_health_and_stays_on_loopback(services):
-    assert services.keys() == {"kafka", "calmon", "feeder", "prometheus", "alertmanager", "grafana"}
+    assert services.keys() == {"kafka", "topics", "calmon", "feeder", "prometheus", "alertmanager", "grafana"}
     for name, service in services.items():
         assert "build" in service or re.search(r":v?\d+\.\d+\.\d+$", service["image"])
-        assert "healthcheck" in service or name == "feeder"
+        assert "healthcheck" in service or name in {"topics", "feeder"}  # these two end
         assert all(port["host_ip"] == "127.0.0.1" for port in service.get("ports", []))
         assert all((ROOT / v["source"]).exists() for v in service.get("volumes", []) if v["type"] == "bind")
 

@@ -49,6 +49,10 @@ def test_a_bad_query_is_told_its_cause(http, query, status, cause):
     assert cause in response.json()["error"]
 
 
+def test_the_page_reloads_itself_only_when_asked_to_follow(http):
+    assert ["refresh" in http.get(path).raise_for_status().text for path in ("/", "/?follow=1")] == [False, True]
+
+
 def test_a_refusal_shows_users_text_as_text(http):
     response = http.get("/", params={"start": "<script>"})
     assert response.status_code == 400
