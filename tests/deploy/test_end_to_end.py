@@ -19,7 +19,7 @@ PATIENCE = 120
 
 
 def play(deployment, days, prompt, slope=1.0):
-    """Days of a story that ended last night. `quiet` is always calibrated; `edited` has this prompt and this true slope."""
+    """Days of a story that ended last night. `quiet` is calibrated; `edited` has this prompt and this true slope."""
     rng = np.random.default_rng(days.start)
     predictions, outcomes = [], []
     for index in range(days.start * PER_DAY, days.stop * PER_DAY):
