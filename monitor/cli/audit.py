@@ -1,7 +1,9 @@
 """`calmon audit`: replay a log through the same engine, with no Kafka."""
 
+import sys
 import time
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 
 import click
@@ -56,7 +58,7 @@ def command(
             raise UsageError(notice.message)
         replay = Replay(log, keep_served=calibrated is not None)
         pool = _chosen(pool, replay.pools) if calibrator else None
-        report = report_on(log, replay)
+        report = report_on(log, replay, _progress_bar if sys.stderr.isatty() else iter)
         if calibrated:
             write_served(log, replay.served, replay.versions, calibrated)
     if calibrator and pool is not None:
@@ -79,6 +81,13 @@ def command(
         print_report(report)
     if check and any(stream.open_incident for stream in report.streams.values()):
         raise click.exceptions.Exit(DRIFT_STATUS)
+
+
+def _progress_bar(looks: list[int]) -> Iterable[int]:
+    from rich.console import Console
+    from rich.progress import track
+
+    return track(looks, "Replaying", console=Console(stderr=True), transient=True, refresh_per_second=4)
 
 
 def _by_column(conditions: tuple[str, ...]) -> dict[str, list[str]]:

@@ -11,7 +11,7 @@ from monitor.records.logs.log import Log
 from monitor.report.document import JoinHealth, Report, StreamReport
 from monitor.report.notices import Notice
 from monitor.settings import load_settings
-from monitor.stages.replay import Replay
+from monitor.stages.replay import Progress, Replay
 from monitor.stages.verdict import verdict
 
 NO_TIMES = Notice(
@@ -57,9 +57,9 @@ def missing_times(log: Log) -> Notice | None:
     return None if log.has_resolution_times else NO_RESOLUTION_TIMES if log.has_times else NO_TIMES
 
 
-def report_on(log: Log, replay: Replay) -> Report:
+def report_on(log: Log, replay: Replay, progress: Progress = iter) -> Report:
     """Play the log to its end."""
-    replay.play()
+    replay.play(progress)
     exact = {}
     for name, stream in replay.pipeline.judge.streams.items():
         replay.shard.count_episodes(name, stream.history)

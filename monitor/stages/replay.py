@@ -1,6 +1,6 @@
 """A log played through the three stages in time order, so that nothing is calibrated or paged with hindsight."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 from msgspec.structs import replace
@@ -20,6 +20,8 @@ PERIODS_PER_STEP = 24
 _FOR_EVER = Duration(2**62)
 _NEVER_FORGOTTEN_MS = (2**32 - 1) * 1000  # the latest arrival that a row can record
 
+Progress = Callable[[list[int]], Iterable[int]]
+
 
 class Replay:
     """Reads the whole log when it is made. With `keep_served`, it remembers what each row was served."""
@@ -32,7 +34,7 @@ class Replay:
         step = self.settings.time.step
         self._period_ms = step if step % PERIODS_PER_STEP else step // PERIODS_PER_STEP
         self._spools = {side: Spool(log.database.new_path(), self._period_ms) for side in SIDES}
-        self._wall_ms = log.now_ms
+        self._latest_ms = log.now_ms if log.has_times else step + (self.settings.join.horizon or 0)
         self._assumes = self.settings.join.missing_outcome is not None
         self._width = len(log.forecasts.roles.probabilities)
         self._labels: list[Label] = []
@@ -64,16 +66,16 @@ class Replay:
         self._labels = list(numbers)
         return np.union1d(*(_repeated(np.frombuffer(keys[side], np.uint64)) for side in SIDES)), size
 
-    def play(self) -> None:
+    def play(self, progress: Progress = iter) -> None:
         forecasts, outcomes = (Unspool(self._spools[side]) for side in SIDES)
-        for moment in self._looks():
+        for moment in progress(list(self._looks())):
             self._feed(forecasts, outcomes, moment)
-            self.now_ms = min(moment, self._wall_ms)
+            self.now_ms = min(moment, self._latest_ms)
             self.pipeline.advance(self.now_ms, expire=True)
         self._feed(forecasts, outcomes, LAST + 1)
         if self._assumes:  # by now the last forecasts' horizon has passed too, unless the log is fresh
             horizon = self.settings.join.horizon or 0
-            self.now_ms = min(self.now_ms + horizon, self._wall_ms)
+            self.now_ms = min(self.now_ms + horizon, self._latest_ms)
         self.pipeline.advance(self.now_ms, expire=True)
 
     def _looks(self) -> Iterator[int]:

@@ -177,11 +177,12 @@ def test_a_stream_name_stays_text_in_the_page(tmp_path):
 
 
 def test_without_times_there_are_scores_and_no_drift_verdict(drifting):
-    report = monitor.audit(drifting[[P, Y]])
+    report = monitor.audit(drifting[[P, Y]].assign(ticker="T"))
     stream = only_stream(report)
     assert stream["overall"]["brier"] == pytest.approx(((drifting[P] - drifting[Y]) ** 2).mean())
     assert (stream["state"], stream["incidents"], stream["overall"]["calibrated_brier"]) == ("warming_up", [], None)
     assert [warning["code"] for warning in report["warnings"]] == ["no_times"]
+    assert stream["breakdown"]["repeated_rows"] == 0
     assert "1970" not in json.dumps([stream["verdict"], stream["warnings"], stream["join"], stream["overall"]["end"]])
 
 

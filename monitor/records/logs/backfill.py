@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from mmap import ACCESS_READ, mmap
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
+from monitor.arrays import Mask
 from monitor.records.columns import Coded, as_list
 from monitor.records.fields import Part, sources
 from monitor.records.logs.log import Chunk, Log
@@ -47,13 +49,14 @@ def records_in_order(log: Log) -> Iterator[Record]:
             sizes = np.fromiter(map(len, packed), np.int64, len(packed))
             order.add(chunk.due[rows], store.tell() + sizes.cumsum() - sizes, sizes)
             store.writelines(packed)
+        store.flush()
         for _, offsets, sizes in order.blocks():
-            for offset, size in zip(offsets.tolist(), sizes.tolist(), strict=True):
-                store.seek(offset)
-                yield _RECORD.decode(store.read(size))
+            with mmap(store.fileno(), 0, access=ACCESS_READ) as stored:  # anew for each block, to let its pages go
+                for start, stop in zip(offsets.tolist(), (offsets + sizes).tolist(), strict=True):
+                    yield _RECORD.decode(stored[start:stop])
 
 
-def _records(log: Log, chunk: Chunk) -> tuple[Any, Iterator[Record]]:
+def _records(log: Log, chunk: Chunk) -> tuple[Mask, Iterator[Record]]:
     """Which of the chunk's rows are sent, and their records."""
     settings, built, picked = log.settings, chunk.built, chunk.picked.tolist()
     columns = {

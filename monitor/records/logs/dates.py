@@ -21,6 +21,7 @@ _COMPACT = r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d"
 _NAMED_MONTH_FORMATS = ["%d-%b-%y", "%d-%b-%Y", "%d-%B-%Y", "%b-%d-%Y", "%B-%d-%Y"]
 _ORDERED_FORMATS = {"day_first": ["%d-%m-%y", "%d-%m-%Y"], "month_first": ["%m-%d-%y", "%m-%d-%Y"]}
 MONTHS = 12
+_YEAR_1000_MS = -30_610_224_000_000
 
 
 def iso_ms(cell: Cell) -> str:
@@ -34,6 +35,16 @@ def iso_ms(cell: Cell) -> str:
 
 def spelled_ms(text: str, order: DateOrder | None) -> str:
     """Epoch milliseconds of any other spelling. Without an `order`, 01/09/2018 gives null."""
+    if order is None:
+        return _any_spelling_ms(text, order)
+    # What spreadsheets write is tried first: taking a text apart costs five times as much.
+    usual = [_ORDERED_FORMATS[order][-1] + clock for clock in (" %H:%M:%S", " %H:%M", "")]
+    parsed = f"epoch_ms(try_strptime(replace(replace({text}, '/', '-'), '.', '-'), {usual}))"
+    quick = f"nullif(greatest({parsed}, {_YEAR_1000_MS}), {_YEAR_1000_MS})"  # %Y would take 18 for the year 18
+    return f"coalesce({quick}, {_any_spelling_ms(text, order)})"
+
+
+def _any_spelling_ms(text: str, order: DateOrder | None) -> str:
     dashed = "regexp_replace(part.date, '[-/., ]+', '-', 'g')"
     ordered = f"try_strptime({dashed}, {_ORDERED_FORMATS[order]})" if order else "NULL"
     date = f"""CASE WHEN regexp_matches(part.date, {literal(_YEAR_FIRST)}) THEN try_strptime({dashed}, '%Y-%m-%d')

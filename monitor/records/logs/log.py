@@ -25,6 +25,7 @@ from monitor.settings import ProbabilitySettings, Settings
 Where = Mapping[str, Collection[object]]
 # When a row without a usable time takes its turn. A forecast goes first and an outcome last, so none sees the future.
 FIRST, LAST = -(2**62), 2**62
+_UNTIMED_ROWS_PER_TURN = 1 << 13
 
 
 @dataclass
@@ -106,7 +107,7 @@ class Log:
         if not is_single:
             for cells in self.outcomes.batches(hash_ids=not shown):
                 built = self._outcome_rows(cells)
-                due = self._resolve(built.rows, forecast_times.latest(built.rows["key"]))
+                due = self._resolve(built.rows, cells.positions, forecast_times.latest(built.rows["key"]))
                 self.rejects.note(self.outcomes, cells.positions, built.reasons)
                 yield Chunk("outcomes", built, due, cells, np.arange(len(due)))
             self.rejects.check(self.outcomes, may_be_empty=True)
@@ -121,11 +122,13 @@ class Log:
                 columns["stream"] = _streams_of(name, cells.columns.get("stream"), size)
             built = self._builder.forecasts(columns, np.zeros(size, np.int64), self.now_ms)
             built.reasons[cells.malformed] = REASON[self.forecasts.source.malformed_means]
-            due = built.rows["time"].copy()
+            due = built.rows["time"].copy() if self.has_times else self._turns(cells.positions)
             if self.has_times:
                 built.refuse(~built.rows["stated"], "bad_time")
                 due[~built.rows["stated"]] = FIRST
                 due[(due > self.now_ms) & (built.reasons > 0)] = LAST
+            else:
+                built.rows["entity"] = 0  # or all of an entity's rows would be one episode
             yield Chunk("predictions", built, due, cells, np.arange(size), place)
 
     def _outcome_rows(self, cells: Cells) -> Rows:
@@ -144,13 +147,18 @@ class Log:
             accepted |= chunk.built.reasons == 0
         picked = np.flatnonzero(resolved & accepted)
         built = Rows(built.rows.take(picked), built.reasons[picked])
-        return Chunk("outcomes", built, self._resolve(built.rows, forecasts[0].due[picked]), cells, picked)
+        due = self._resolve(built.rows, cells.positions[picked], forecasts[0].due[picked])
+        return Chunk("outcomes", built, due, cells, picked)
 
-    def _resolve(self, outcomes: Array, forecast_times: Ints) -> Ints:
+    def _turns(self, positions: Ints) -> Ints:
+        """Rows without times take turns by their place in the file, so that they are never all in memory."""
+        return positions // _UNTIMED_ROWS_PER_TURN * self.settings.time.step
+
+    def _resolve(self, outcomes: Array, positions: Ints, forecast_times: Ints) -> Ints:
         """Give a time to the outcomes that state none, and return when each takes its turn."""
         if not self.has_times:
             outcomes["time"], outcomes["stated"] = 0, False
-            return np.zeros(len(outcomes), np.int64)
+            return self._turns(positions)
         horizon = self.settings.join.horizon
         unstated, unmatched = ~outcomes["stated"], forecast_times == NO_TIME
         np.copyto(outcomes["time"], forecast_times + (horizon or 0), where=unstated & ~unmatched)

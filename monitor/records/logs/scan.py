@@ -192,7 +192,10 @@ class Scan:
             self._refuse_spreadsheet_days(numbers[numeric], role)
             times[numeric] = values.parse_times(numbers[numeric])
         if (odd := unread & ~numeric).any():
-            times[odd] = values.parse_times(batch.coded(f"{role}_odd", odd), _BARE_DATE_MS[role])
+            texts = batch.coded(f"{role}_odd", odd)
+            if values.parse_times(texts.distinct[:1])[0] == values.BAD_TIME:  # spares parsing the rest in vain
+                self._require(_SPELLED_DATES)
+            times[odd] = values.parse_times(texts, _BARE_DATE_MS[role])
         if (times == values.BAD_TIME).any():
             self._require(_SPELLED_DATES)
         return times

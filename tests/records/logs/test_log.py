@@ -52,7 +52,7 @@ def test_outcomes_and_a_bad_one_counts_once(tmp_path):
 def test_one_instant_in_every_spelling_and_machine_zone(tmp_path, monkeypatch, zone):
     spellings = [
         *("2018-09-13T22:30:00Z", "2018-09-14T00:30:00+02:00", "2018-09-13 22:30", "2018-09-13 18:30:00 -0400"),
-        *("1536877800", "1536877800000", "2018/9/13 22:30", "13.09.2018 22:30:00", "13/9/18 10:30 PM"),
+        *("1536877800", "1536877800000", "2018/9/13 22:30", "13.09.2018 22:30:00", "13/9/18 10:30 PM", "13/9/18 22:30"),
         *("Sep 13, 2018 10:30 pm", "13 September 2018 22:30", "Thu, 13 Sep 2018 22:30:00 GMT", "20180913T223000Z"),
     ]
     with monkeypatch.context() as patch:

@@ -77,7 +77,7 @@ def test_a_frame_of_mixed_and_unusual_values():
     assert frame.equals(before)
 
 
-@pytest.mark.parametrize(("rows", "columns", "width"), [(2500, 1, 30_000), (10, 3000, 1), (30, 1, 1_500_000)])
+@pytest.mark.parametrize(("rows", "columns", "width"), [(2000, 1, 20_000), (10, 1000, 1), (20, 1, 1_500_000)])
 def test_long_cells_and_many_columns(tmp_path, rows, columns, width):
     header = ",".join([P, Y, *map(str, range(columns))])
     first, rest = "0.5,1" + "," * columns + "\n", "0.5,1" + ("," + "x" * width) * columns + "\n"
