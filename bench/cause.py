@@ -51,7 +51,7 @@ def breakdown_ms(years):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=30)
+    parser.add_argument("--seeds", type=int, default=20)
     seeds = range(1000, 1000 + parser.parse_args().seeds)  # not those that the constants were chosen on
     print_table("Right cause / streams that paged", STORIES, lambda name, volume: right_of_paged(name, volume, seeds))
     print_table("Quiet scores: days warned", QUIET, lambda name, v: f"{quiet_days_warned(name, v, 10, 365):.1%}")

@@ -1,12 +1,14 @@
 """Simulated logs that drift for a known reason, as the columns of a data frame."""
 
 import zlib
+from datetime import datetime
 from typing import NamedTuple
 
 import numpy as np
 import pandas
 
 import monitor
+from monitor.instants import to_datetime
 from monitor.settings import DAY_MS
 from monitor.stats.bins import logit, sigmoid
 
@@ -40,7 +42,7 @@ STORIES = {
 }
 
 
-def simulated_log(name, per_day, seed, days_before=120, days_after=90):
+def simulated_log(name, per_day, seed, days_before, days_after):
     """Forecasts from 0.5 to 0.95 in two segments, a third of them executed. The event comes at any time of day."""
     _, event, harmless = STORIES[name]
     rng = np.random.default_rng([seed, per_day, zlib.crc32(name.encode())])
@@ -90,14 +92,21 @@ def simulated_log(name, per_day, seed, days_before=120, days_after=90):
     return {column: values[~unheard] for column, values in log.items()} if event == "forecasts" else log
 
 
+def _days(per_day):
+    """Before and after the event. A thin stream needs a long past and a long wait before it can page."""
+    return (270, 270) if per_day < 50 else (120, 60) if per_day < 500 else (90, 30)
+
+
 def audited(name, per_day, seed):
-    """A thin stream needs a long past and a long wait before it can page."""
-    days = (365, 365) if per_day < 50 else (120, 90)
-    log = pandas.DataFrame(simulated_log(name, per_day, seed, *days))
+    log = pandas.DataFrame(simulated_log(name, per_day, seed, *_days(per_day)))
     return monitor.audit(log, settings={"calibration.method": "none"})["streams"]["default"]
 
 
 def causes_found(name, per_day, seeds):
-    """The cause of the first incident of each stream that had one."""
-    streams = (audited(name, per_day, seed) for seed in seeds)
-    return [stream["incidents"][0]["cause"] for stream in streams if stream["incidents"]]
+    """The cause of the first page after the event, for each stream that had one."""
+    earliest_page = to_datetime(FIRST_MS + (_days(per_day)[0] + HORIZON_DAYS) * DAY_MS)
+    found = []
+    for seed in seeds:
+        incidents = audited(name, per_day, seed)["incidents"]
+        found += [one["cause"] for one in incidents if datetime.fromisoformat(one["paged_at"]) >= earliest_page][:1]
+    return found

@@ -18,6 +18,7 @@ class WithinGroups(NamedTuple):
 
     overall: float
     within: float
+    within_z: float
     mix_z: float
     by_group: Floats
     errors: Floats  # infinite for a group that is on one side only
@@ -76,7 +77,8 @@ class Attribution:
         variance = self.dispersion * max(1 / overlap.sum() - (1 / side).sum(), 1e-12)
         with np.errstate(divide="ignore"):
             errors = np.sqrt(self.dispersion / overlap)
-        return WithinGroups(overall, within, float((overall - within) / np.sqrt(variance)), by_group, errors)
+        within_z = within * float(np.sqrt(overlap.sum() / self.dispersion))
+        return WithinGroups(overall, within, within_z, float((overall - within) / np.sqrt(variance)), by_group, errors)
 
     def shares(self, groups: Ints, width: int) -> Floats:
         """(before the onset, since) × groups: each group's share of the pairs."""

@@ -29,10 +29,12 @@ BASELINE_STEPS = 90  # before the earliest possible onset
 FOLLOW_UP_STEPS = 60  # after the page; later pairs say little about how it began
 # Prior odds of a lone change against a drift from outside in any one step. Each other change of its kind nearby is a
 # rival and a sign that such changes are routine, so the odds fall with the square of their number, down to a floor.
-LONE_CHANGE_ODDS, ROUTINE_CHANGE_ODDS = 600.0, 2.0
+LONE_CHANGE_ODDS, ROUTINE_CHANGE_ODDS = 250.0, 3.0
 SAME_TIME_LOG_ODDS = 1.0  # two changes whose support is this close cannot be told apart
 MIX_Z = 2.5
-MIX_SHARE = 0.5  # of the shift that must vanish within groups
+# A changed mix is the cause if under half of the shift is left within groups. A page tends to come with a run of bad
+# luck, so up to three quarters may be left where that remainder is too weak to have paged by itself.
+MAX_LEFT, MAX_LEFT_BY_LUCK, LUCK_Z = 0.5, 0.75, 3.5
 MIN_SHARE_MOVED = 0.05
 ESTABLISHED_STEPS = 14  # in use for this long before the onset, a version that gains traffic is a changed mix
 CONFINED_Z = 3.0
@@ -67,7 +69,7 @@ class _Inquiry:
         self.first, self.last = max(onset - doubt, start + 1), min(self.paged, ripe_stop - 1, onset + doubt)
 
         pool = pooled(rows)
-        shift = shift_between(rows, rows.step < onset, rows.step >= onset, pool, shapes=3)
+        shift = shift_between(rows, rows.step < onset, rows.step >= onset, pool)
         self.fit = Attribution(rows, pool, shift, self.first, self.last) if shift and shift.points else None
         self.handovers = handovers_of(history)
         self.log_odds = self._weigh_changes(self.fit, start) if self.fit else {}
@@ -120,7 +122,9 @@ class _Inquiry:
     def _mix(self, fit: Attribution, groups: Ints, width: int) -> tuple[int, float, float] | None:
         """Where a changed mix of these groups accounts for the shift: the one that gained most, and its shares."""
         split = fit.within(groups, width) if width > 1 else None
-        if not split or split.mix_z < MIX_Z or split.within > (1 - MIX_SHARE) * split.overall:
+        if not split or split.mix_z < MIX_Z:
+            return None
+        if split.within > (MAX_LEFT_BY_LUCK if split.within_z < LUCK_Z else MAX_LEFT) * split.overall:
             return None
         before, after = fit.shares(groups, width)
         gained = int((after - before).argmax())

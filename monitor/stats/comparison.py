@@ -9,8 +9,8 @@ from monitor.arrays import Floats, Ints, Mask
 from monitor.stats.bins import DECILES, logit
 from monitor.stats.slices import Slices, ratio, totals
 
-# Level, tilt and bend of a shift in logit, at the middle of each decile.
-_SHAPES: Floats = logit((np.arange(DECILES) + 0.5) / DECILES)[:, None] ** np.arange(3)
+# Level and tilt of a shift in logit, at the middle of each decile. A third shape mostly fits the noise in a few steps.
+_SHAPES: Floats = logit((np.arange(DECILES) + 0.5) / DECILES)[:, None] ** np.arange(2)
 PRIOR_PAIRS = 4  # pull a decile's rate towards its forecasts, so that a few equal outcomes still have a variance
 SHOCK_STEPS = 5  # outcomes are taken to move together for up to about this many steps
 MIN_BLOCKS = 4  # of SHOCK_STEPS steps, before their spread is believed
@@ -40,11 +40,11 @@ class Shift:
     freedom: int
 
 
-def shift_between(rows: Slices, before: Mask, after: Mask, pool: Pooled, shapes: int) -> Shift | None:
-    """The shift from one set of rows to another, fitted with the first `shapes` of level, tilt and bend."""
+def shift_between(rows: Slices, before: Mask, after: Mask, pool: Pooled) -> Shift | None:
+    """The shift from one set of rows to another, or None where they have no decile in common."""
     n_before, n_after = rows.by_decile(rows.n * before), rows.by_decile(rows.n * after)
     overlap = ratio(n_before * n_after, n_before + n_after)
-    freedom = min(shapes, int(np.count_nonzero(overlap)))
+    freedom = min(_SHAPES.shape[1], int(np.count_nonzero(overlap)))
     if not freedom:
         return None
     moved = ratio(rows.by_decile(pool.residual * after), n_after) - ratio(
@@ -81,7 +81,7 @@ def dispersion_within(rows: Slices, groups: Ints, pool: Pooled, included: Mask |
 def compare(rows: Slices, before: Mask, after: Mask) -> tuple[float, float] | None:
     """The size of the shift in points, and a z that is beyond 1.96 one time in twenty where nothing moved."""
     pool = pooled(rows, before | after)
-    shift = shift_between(rows, before, after, pool, shapes=2)
+    shift = shift_between(rows, before, after, pool)
     if shift is None:
         return None
     chi_squared = shift.chi_squared / dispersion_within(rows, after.astype(np.int64), pool, before | after)
