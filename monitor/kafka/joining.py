@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 
 from monitor import wire
 from monitor.kafka.changelog import Changelog
@@ -10,6 +11,8 @@ from monitor.kafka.session import Batch, Session
 from monitor.kafka.topics import names
 from monitor.stages.join import Shard
 from monitor.stages.parcels import Parcel, Tally, records_of
+
+_LOADED_BYTES, _LOADED_LINGER_SECONDS = 2**20, 1.5
 
 
 class Joining(Task):
@@ -32,6 +35,9 @@ class Joining(Task):
 
     def step(self, session: Session, batch: Batch, now_ms: int) -> None:
         runs = batch.of(self._names.rows)
+        # Under load, longer batches hold more pairs for each sum, which spares both this stage and the judge.
+        is_loaded = sum(map(len, chain.from_iterable(runs.values()))) > _LOADED_BYTES
+        self.linger_seconds = _LOADED_LINGER_SECONDS if is_loaded else Joining.linger_seconds
         for number, changelog in self._logs.items():
             caught_up = session.positions[self._names.rows, number].is_caught_up
             if number not in runs and not (caught_up and self._told.get(number, (False,))[0]):

@@ -62,6 +62,8 @@ class Calibrate:
         return parcels
 
     def _by_shard(self, rows: Array, kept: Mask) -> list[Array]:
+        if self.shards == 1:
+            return [rows.compress(kept)]
         shard = np.where(kept, rows["key_low"] % self.shards, self.shards).astype(np.uint16)
         rows = rows.take(shard.argsort(kind="stable"))
         stops = np.bincount(shard, minlength=self.shards).cumsum().tolist()[: self.shards]

@@ -140,13 +140,11 @@ class Shard:
         if timely.any():
             assumed = forecasts.compress(timely)
             tally.paired(assumed, self._silence(assumed), sign=-1)
-            tally.released(assumed, sign=-1)
         open_: Mask = timely | (forecasts["state"] == WAITING)
         tally.counts["late"] += len(np.unique(outcomes["key"][~open_]))
         return open_
 
     def _resolve(self, forecasts: Array, outcomes: Array, tally: Tallying) -> None:
-        tally.released(forecasts)
         void = outcomes["y"] == ANNULLED
         tally.counts["expired"] += int(np.count_nonzero(void))
         if self._by_question:
@@ -154,6 +152,7 @@ class Shard:
             tally.counts["predictions:after_resolution"] += int(np.count_nonzero(hindsight))
             void |= hindsight
         if void.any():
+            tally.released(forecasts.compress(void))
             forecasts, outcomes = forecasts.compress(~void), outcomes.compress(~void)
         tally.paired(forecasts, outcomes)
 

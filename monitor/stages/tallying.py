@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -11,12 +12,72 @@ from monitor.stages.parcels import Block, Sighting, Tally
 from monitor.stages.sampling import weights_of
 from monitor.stats import bins
 from monitor.stats.history import EXECUTION_UNKNOWN, FIELDS, SLOT_STEPS_KEPT, SLOTS_PER_STEP, slice_cell
-from monitor.stats.sums import sum_by_key
 
 _SMALLEST_PROBABILITY = np.finfo(np.float64).eps  # in the log loss, as in scikit-learn
 _NEVER, _ALWAYS = np.iinfo(np.int64).min, np.iinfo(np.int64).max
 
 PairObserver = Callable[[Ints, Floats, Floats, Floats, Floats], None]  # label, p, y, served, weight
+
+
+def _numbered(keys: Array, size: int) -> tuple[Ints, Ints]:
+    """The distinct keys, all below `size`, and each row's index among them."""
+    if size > 8 * len(keys) + 4096:
+        return np.unique(keys, return_inverse=True)
+    present = np.zeros(size, np.bool_)  # marking every possible key beats sorting
+    present[keys] = True
+    distinct, numbers = present.nonzero()[0], np.empty(size, np.int64)
+    numbers[distinct] = np.arange(len(distinct))
+    return distinct, numbers[keys]
+
+
+class _Groups:
+    """Rows numbered by their (label, period)."""
+
+    def __init__(self, label: Ints, period: Ints) -> None:
+        origin = int(period.min())
+        span = int(period.max()) - origin + 1
+        distinct, self.of_row = _numbered(label * span + (period - origin), (int(label.max()) + 1) * span)
+        self.labels, self.periods = distinct // span, distinct % span + origin
+
+    def block(self, table: str, first: str, cell: Ints | None, values: Sequence[Floats]) -> Block:
+        """One row of sums for each distinct (label, period, cell)."""
+        labels, periods, of_row, cells = self.labels, self.periods, self.of_row, np.zeros(len(self.labels), np.int64)
+        if cell is not None:
+            width = int(cell.max()) + 1
+            distinct, of_row = _numbered(of_row * width + cell, len(labels) * width)
+            labels, periods, cells = labels[distinct // width], periods[distinct // width], distinct % width
+        sums = np.array([np.bincount(of_row, field) for field in values])
+        return Block(table, FIELDS[table].index(first), labels, periods, cells.astype(np.uint16), sums)
+
+    def extreme(self, pick: np.ufunc, unset: int, times: Ints) -> tuple[Ints, Ints]:
+        """Each group's label, and its earliest or latest time."""
+        found = np.full(len(self.labels), unset)
+        pick.at(found, self.of_row, times)
+        return self.labels, found
+
+
+class _Forecasts:
+    """The columns of some rows, each worked out once."""
+
+    def __init__(self, rows: Array, step_ms: int) -> None:
+        self.rows, self._step_ms = rows, step_ms
+        self.label, self.time, self.p = rows["label"].astype(np.int64), rows["time"].copy(), rows["p"].copy()
+        self.weight = weights_of(rows["level"])
+        self.by_step = _Groups(self.label, self.time // step_ms)
+
+    @cached_property
+    def bin(self) -> Ints:
+        return bins.bin_of(self.p)
+
+    def slot_block(self, first: str, values: Sequence[Floats]) -> Block:
+        """Of each label's newest steps only: a backfill's older slots would be dropped at once."""
+        groups, label, slot, band = self.by_step, self.label, self.time * SLOTS_PER_STEP // self._step_ms, self.bin
+        if groups.periods.max() - groups.periods.min() > SLOT_STEPS_KEPT:
+            newest = np.full(int(groups.labels[-1]) + 1, _NEVER)
+            np.maximum.at(newest, groups.labels, groups.periods)
+            recent = (groups.periods >= newest[groups.labels] - SLOT_STEPS_KEPT)[groups.of_row]
+            label, slot, band, values = label[recent], slot[recent], band[recent], [field[recent] for field in values]
+        return _Groups(label, slot).block("slots", first, bins.BAND_OF_BIN[band], values)
 
 
 class Tallying:
@@ -25,118 +86,101 @@ class Tallying:
     def __init__(self, step_ms: int, now_ms: int, by_question: bool, on_pairs: PairObserver | None = None) -> None:
         self._step_ms, self._now_ms, self._by_question, self._on_pairs = step_ms, now_ms, by_question, on_pairs
         self._blocks: list[Block] = []
-        self._forecast_times: list[tuple[Ints, Ints]] = []
-        self._outcome_times: list[tuple[Ints, Ints]] = []
+        self._first_forecasts: list[tuple[Ints, Ints]] = []
+        self._newest_forecasts: list[tuple[Ints, Ints]] = []
+        self._newest_outcomes: list[tuple[Ints, Ints]] = []
         self.reused_ids: Counter[int] = Counter()
         self.counts: Counter[str] = Counter()
 
-    def emitted(self, forecasts: Array) -> None:
+    def emitted(self, rows: Array) -> None:
         """New forecasts. They count as waiting until they are paired or released."""
-        if not len(forecasts):
+        if not len(rows):
             return
-        label, time, step, p, weight = self._columns(forecasts)
-        bin_ = bins.bin_of(p)
-        self._sum("steps", "emitted", label, step, 0, (weight, weight, weight * p))
-        cell = slice_cell(0, forecasts["execution"], bins.DECILE_OF_BIN[bin_])
-        self._sum("slices", "emitted", label, step, cell, (weight, weight * bins.logit(p)))
-        self._sum_slots("emitted", label, time, bin_, (weight,))
-        self._forecast_times.append((label, time))
-        self.counts["pending"] += len(forecasts)
+        new = _Forecasts(rows, self._step_ms)
+        groups, weight, cell = new.by_step, new.weight, slice_cell(0, rows["execution"], bins.DECILE_OF_BIN[new.bin])
+        self._blocks += [
+            groups.block("steps", "emitted", None, (weight, weight, weight * new.p)),
+            groups.block("slices", "emitted", cell, (weight, weight * bins.logit(new.p))),
+            new.slot_block("emitted", (weight,)),
+        ]
+        self._first_forecasts.append(groups.extreme(np.minimum, _ALWAYS, new.time))
+        self._newest_forecasts.append(groups.extreme(np.maximum, _NEVER, new.time))
+        self.counts["pending"] += len(rows)
 
-    def released(self, forecasts: Array, sign: int = 1) -> None:
-        """Forecasts that wait no longer."""
-        if len(forecasts):
-            label, _, step, p, weight = self._columns(forecasts)
-            self._sum("steps", "waiting", label, step, 0, (-sign * weight, -sign * weight * p))
-            self.counts["pending"] -= sign * len(forecasts)
+    def released(self, rows: Array, sign: int = 1) -> None:
+        """Forecasts that wait no longer, though they have no pair."""
+        if len(rows):
+            self._release(_Forecasts(rows, self._step_ms), sign)
 
-    def paired(self, forecasts: Array, outcomes: Array, sign: int = 1) -> None:
-        if not len(forecasts):
+    def paired(self, rows: Array, outcomes: Array, sign: int = 1) -> None:
+        if not len(rows):
             return
-        label, time, step, p, _ = self._columns(forecasts)
-        weight = sign * weights_of(np.maximum(forecasts["level"], outcomes["level"]))
+        forecasts = _Forecasts(rows, self._step_ms)
+        self._release(forecasts, sign)
+        groups, p, bin_ = forecasts.by_step, forecasts.p, forecasts.bin
+        weight = sign * np.maximum(forecasts.weight, weights_of(outcomes["level"]))
         y, resolved = outcomes["y"].astype(np.float64), outcomes["time"].copy()
-        served = np.where(forecasts["served"] == p.astype(np.float32), p, forecasts["served"])
-        bin_, residual, count = bins.bin_of(p), y - p, np.full(len(p), float(sign))
+        served = np.where(rows["served"] == p.astype(np.float32), p, rows["served"])  # exact where it is the identity
+        residual, count = y - p, np.full(len(p), float(sign))
         basics = (weight, weight * y, weight * p, weight * bins.logit(p))
         log_loss = -np.log(np.maximum(1 - np.abs(residual), _SMALLEST_PROBABILITY))
         losses = (weight * residual**2, weight * (y - served) ** 2, weight * log_loss)
-        execution = np.where(outcomes["execution"] == EXECUTION_UNKNOWN, forecasts["execution"], outcomes["execution"])
-        self._sum("cells", "n", label, step, bin_, (*basics, weight * served))
-        self._sum("steps", "n", label, step, 0, (*basics[:2], count, sign * weight**2, *losses))
-        self._sum("slices", "n", label, step, slice_cell(0, execution, bins.DECILE_OF_BIN[bin_]), basics)
-        self._sum("delays", "n", label, step, bins.delay_bucket_of((resolved - time) / self._step_ms), basics[:2])
-        self._sum_slots("n", label, time, bin_, basics[:3])
+        execution = np.where(outcomes["execution"] == EXECUTION_UNKNOWN, rows["execution"], outcomes["execution"])
+        delay = bins.delay_bucket_of((resolved - forecasts.time) / self._step_ms)
+        self._blocks += [
+            groups.block("cells", "n", bin_, (*basics, weight * served)),
+            groups.block("steps", "n", None, (*basics[:2], count, sign * weight**2, *losses)),
+            groups.block("slices", "n", slice_cell(0, execution, bins.DECILE_OF_BIN[bin_]), basics),
+            groups.block("delays", "n", delay, basics[:2]),
+            forecasts.slot_block("n", basics[:3]),
+        ]
         self._sample_episodes(forecasts, resolved, np.array((count, sign * residual, sign * residual**2)))
-        self._outcome_times.append((label, resolved))
-        self.counts["joined"] += sign * len(forecasts)
+        self._newest_outcomes.append(groups.extreme(np.maximum, _NEVER, resolved))
+        self.counts["joined"] += sign * len(rows)
         if self._on_pairs:
-            self._on_pairs(label, p, y, served, weight)
+            self._on_pairs(forecasts.label, p, y, served, weight)
 
     def finish(self, labels: Sequence[Label]) -> Tally:
         """The tally, naming only the labels that it uses."""
         used = np.zeros(len(labels), np.bool_)
         used[list(self.reused_ids)] = True
         for block in self._blocks:
-            used[block.labels] = True
+            if block.table == "steps":
+                used[block.labels] = True
         renumbered = (used.cumsum() - 1).astype(np.uint32)
         for block in self._blocks:
             block.labels = renumbered[block.labels]
         times = (
-            self._extreme(np.minimum, _ALWAYS, self._forecast_times, used),
-            self._extreme(np.maximum, _NEVER, self._forecast_times, used),
-            self._extreme(np.maximum, _NEVER, self._outcome_times, used),
+            self._by_label(np.minimum, _ALWAYS, self._first_forecasts, used),
+            self._by_label(np.maximum, _NEVER, self._newest_forecasts, used),
+            self._by_label(np.maximum, _NEVER, self._newest_outcomes, used),
         )
         sightings = [
-            Sighting(labels[i], first, newest, resolved, self.reused_ids[i])
-            for i, first, newest, resolved in zip(np.flatnonzero(used).tolist(), *times, strict=True)
+            Sighting(labels[i], first, newest, resolved, self.reused_ids.get(i, 0))
+            for i, first, newest, resolved in zip(used.nonzero()[0].tolist(), *times, strict=True)
         ]
         return Tally(sightings=sightings, blocks=self._blocks, counts={k: n for k, n in self.counts.items() if n})
 
-    def _columns(self, forecasts: Array) -> tuple[Ints, Ints, Ints, Floats, Floats]:
-        time = forecasts["time"].copy()
-        label = forecasts["label"].astype(np.int64)
-        return label, time, time // self._step_ms, forecasts["p"].copy(), weights_of(forecasts["level"])
+    def _release(self, forecasts: _Forecasts, sign: int) -> None:
+        weight = -sign * forecasts.weight
+        self._blocks.append(forecasts.by_step.block("steps", "waiting", None, (weight, weight * forecasts.p)))
+        self.counts["pending"] -= sign * len(weight)
 
-    def _sum(
-        self, table: str, first: str, label: Ints, period: Ints, cell: Ints | int, values: Sequence[Floats]
-    ) -> None:
-        """One row for each distinct (label, period, cell)."""
-        origin, width = int(period.min()), int(np.max(cell)) + 1
-        span = int(period.max()) - origin + 1
-        keys: Array = (label * span + (period - origin)) * width + cell
-        size = (int(label.max()) + 1) * span * width
-        if size <= 4 * len(keys) + 4096:  # counting into every possible key beats sorting
-            distinct = np.flatnonzero(np.bincount(keys))
-            sums = np.array([np.bincount(keys, field)[distinct] for field in values])
-        else:
-            distinct, sums = sum_by_key(keys, np.array(values))
-        rest, cells = np.divmod(distinct, width)
-        labels, periods = np.divmod(rest, span)
-        field = FIELDS[table].index(first)
-        self._blocks.append(Block(table, field, labels, periods + origin, cells.astype(np.uint16), sums))
-
-    def _sum_slots(self, first: str, label: Ints, time: Ints, bin_: Ints, values: Sequence[Floats]) -> None:
-        slot = time * SLOTS_PER_STEP // self._step_ms
-        newest = np.full(int(label.max()) + 1, _NEVER)
-        np.maximum.at(newest, label, slot)
-        recent = slot >= newest[label] - (SLOT_STEPS_KEPT + 1) * SLOTS_PER_STEP
-        if not recent.all():
-            label, slot, bin_, values = label[recent], slot[recent], bin_[recent], [field[recent] for field in values]
-        self._sum("slots", first, label, slot, bins.BAND_OF_BIN[bin_], values)
-
-    def _sample_episodes(self, forecasts: Array, resolved: Ints, sums: Floats) -> None:
+    def _sample_episodes(self, forecasts: _Forecasts, resolved: Ints, sums: Floats) -> None:
         """An episode is an entity at one resolution time or, with no entity, a question."""
-        entity = forecasts["entity"].astype(np.uint64)
-        known = np.flatnonzero((entity != 0) | self._by_question)
-        if len(known):
-            episode = mixed(entity << 32 ^ entity ^ mixed(resolved.view(np.uint64)))
-            if self._by_question:
-                episode = np.where(entity != 0, episode, forecasts["key"])
-            hashes, cells = (episode[known] >> 1).view(np.int64), np.zeros(len(known), np.uint16)
-            self._blocks.append(Block("episodes", 0, forecasts["label"][known], hashes, cells, sums[:, known]))
+        entity, label = forecasts.rows["entity"].astype(np.uint64), forecasts.label
+        if not self._by_question and not entity.any():
+            return
+        episode = mixed(entity << 32 ^ entity ^ mixed(resolved.view(np.uint64)))
+        if self._by_question:
+            episode = np.where(entity != 0, episode, forecasts.rows["key"])
+        elif not entity.all():
+            episode, label, sums = episode[entity != 0], label[entity != 0], sums[:, entity != 0]
+        self._blocks.append(
+            Block("episodes", 0, label, (episode >> 1).view(np.int64), np.zeros(len(label), np.uint16), sums)
+        )
 
-    def _extreme(self, pick: np.ufunc, unset: int, seen: list[tuple[Ints, Ints]], used: Array) -> list[int | None]:
+    def _by_label(self, pick: np.ufunc, unset: int, seen: list[tuple[Ints, Ints]], used: Array) -> list[int | None]:
         times = np.full(len(used), unset)
         for label, time in seen:
             pick.at(times, label, time)
