@@ -49,6 +49,9 @@ class _Finding(NamedTuple):
 
 def explain(history: History, incident: Incident, ripeness: Ripeness, earlier: Sequence[Incident] = ()) -> None:
     """Set the incident's cause, advice and changes. The stream's `earlier` incidents are kept out of the baseline."""
+    labels = labels_of(history)
+    if any(name not in labels[c.what].names for c in incident.changes for name in (c.before, c.after)):
+        return  # those versions have since been folded away to make room, and the evidence with them
     inquiry = _Inquiry(history, incident, ripeness, earlier)
     incident.cause, incident.advice = inquiry.finding()
     incident.changes = sorted(inquiry.changes, key=lambda change: change.at)

@@ -7,7 +7,7 @@ from monitor.settings import DAY_MS
 from monitor.stats.cause import explain
 from monitor.stats.history import EXECUTION_UNKNOWN, History, Variant
 from monitor.stats.ripeness import Ripeness
-from tests.causes import STORIES, causes_found
+from tests.causes import STORIES, audited, causes_found
 from tests.simulated import add_forecasts, add_pairs
 
 BLAMED = [name for name, story in STORIES.items() if story.cause != "unexplained"]
@@ -24,6 +24,12 @@ def test_a_harmless_weekly_edit_is_seldom_blamed():
     names = [name for name, story in STORIES.items() if story.harmless == "weekly edits" and name not in BLAMED]
     found = [one for name in names for one in causes_found(name, 100, range(6))]
     assert found.count("unexplained") >= 10
+
+
+def test_an_audit_warns_of_selection_that_only_the_outcomes_reveal():
+    stream = audited("the same, marked on the outcome", 100, 0)
+    assert "executed_only" in [warning["code"] for warning in stream["warnings"]]
+    assert "only executed forecasts get outcomes" in stream["verdict"]
 
 
 def spell(history, start, stop, rate, n=200, **variant):
@@ -100,6 +106,13 @@ def test_an_earlier_incident_is_kept_out_of_the_baseline():
     first = explained(history, onset=1)
     first.cleared_at, first.ended_by = to_datetime(85 * DAY_MS), "recovery"
     assert explained(history, earlier=[first]).cause == "prompt_edit"
+
+
+def test_a_cause_outlives_the_versions_that_it_names(history):
+    incident = explained(spell(history, 100, 120, 0.6, model="m1", prompt="bad"))
+    folded = spell(spell(History(DAY_MS), 0, 100, 0.75, prompt="(other)"), 100, 120, 0.6, prompt="(other)")
+    explain(folded, incident, Ripeness(119))
+    assert incident.cause == "prompt_edit"
 
 
 @pytest.mark.parametrize("onset", [-500, 0, 99, 500])

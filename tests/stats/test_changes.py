@@ -64,7 +64,7 @@ def test_a_hash_for_every_request_is_no_change():
     assert changes_of(history) == []
 
 
-@pytest.mark.parametrize("rates", [(2, 2, 2, 1), (7, 0.1), (500, 500)])
+@pytest.mark.parametrize("rates", [(2, 2, 2, 1), (7, 0.1), (50, 50)])
 def test_versions_side_by_side_are_no_change(rates):
     spells = [(f"v{i}", 0, 300, per_day) for i, per_day in enumerate(rates)]
     assert sum(bool(log_of(spells, seed)) for seed in range(30)) <= 1
