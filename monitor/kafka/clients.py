@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer
 from confluent_kafka.admin import AdminClient
 
 from monitor.errors import CalmonError, UsageError
@@ -102,7 +102,24 @@ def connect(settings: Settings) -> AdminClient:
 
 def describe(error: KafkaError, settings: Settings) -> str:
     """The error on one line, with no secret in it."""
-    return " ".join(redact(error.str(), settings).split())
+    text = " ".join(redact(error.str(), settings).split())
+    if error.code() not in REFUSALS:
+        return text
+    plainer = {
+        KafkaError.GROUP_AUTHORIZATION_FAILED: f"not allowed to use the groups {settings.name}.*",
+        KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED: f"not allowed to use the transactional ids {settings.name}.*",
+        KafkaError.CLUSTER_AUTHORIZATION_FAILED: "not allowed to write to any topic",  # as a producer is told it
+    }
+    return f"{plainer.get(error.code(), text.rstrip('.'))}; calmon doctor lists the ACLs needed"
+
+
+def refusal(message: Message, settings: Settings) -> CalmonError:
+    """For a message that a consumer was given in place of a record that it may not read."""
+    error = message.error()
+    assert error is not None
+    return CalmonError(
+        (f"cannot read topic {message.topic()}: " if message.topic() else "") + describe(error, settings)
+    )
 
 
 def _advice(settings: Settings, cause: str) -> str:

@@ -96,7 +96,7 @@ class Loop:
         except KafkaException as exception:
             cause = clients.describe(exception.args[0], settings)
             if exception.args[0].code() in clients.REFUSALS:
-                raise CalmonError(f"{cause} (group {group}); calmon doctor lists the ACLs needed") from None
+                raise CalmonError(cause) from None
             log.warning("stage %s starts again from its last commit: %s", task.name, cause)
             self._vitals.aborts += 1
             task.forget()

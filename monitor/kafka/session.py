@@ -10,7 +10,7 @@ from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
 
-from monitor.errors import CalmonError, StoredDataError
+from monitor.errors import StoredDataError
 from monitor.kafka import clients
 from monitor.kafka.start import MEND, Partition
 from monitor.kafka.topics import LARGEST_INTERNAL_RECORD
@@ -200,7 +200,7 @@ class Session:
         elif error.code() == KafkaError._AUTO_OFFSET_RESET and at and at.stop is None:
             raise StoredDataError(f"offset {at.offset} of {partition[0]}[{partition[1]}] is gone from Kafka: {MEND}")
         elif error.code() in clients.REFUSALS:
-            raise CalmonError(clients.describe(error, self._settings))
+            raise clients.refusal(message, self._settings)
         elif error.fatal() or error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError._MAX_POLL_EXCEEDED):
             raise KafkaException(error)
 

@@ -36,7 +36,7 @@ class Tail:
             elif error.code() == KafkaError._PARTITION_EOF:
                 self._unfinished.discard(str(message.topic()))
             elif error.code() in clients.REFUSALS:
-                raise CalmonError(f"cannot read topic {message.topic()}: {clients.describe(error, self._settings)}")
+                raise clients.refusal(message, self._settings)
         return records
 
     def to_end(self) -> Iterator[Message]:

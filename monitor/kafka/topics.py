@@ -115,7 +115,7 @@ def partition_counts(admin: AdminClient, settings: Settings, topics: Iterable[st
     for topic in topics:
         found = admin.list_topics(topic, TIMEOUT_SECONDS).topics[topic]
         if found.error and found.error.code() in REFUSALS:
-            raise CalmonError(f"topic {topic}: {describe(found.error, settings)}; calmon doctor lists the ACLs needed")
+            raise CalmonError(f"topic {topic}: {describe(found.error, settings)}")
         if found.partitions:
             counts[topic] = len(found.partitions)
     return counts

@@ -51,9 +51,12 @@ def _missing(found: Survey) -> Iterator[Finding]:
         yield Finding("ok", f"a worker will create {plural(len(new), 'topic')}: {listed(found.to_create)}")
         return
     topic, error = next(iter(errors.items()))
-    mend = "Grant Create" if error.code() in REFUSALS else "Change topics.replication or topics.partitions"
-    mend += ", or set topics.create=false and run calmon doctor again for the topics to make"
-    yield Finding("problem", f"a worker could not create topic {topic}: {describe(error, settings)}", mend)
+    beforehand = "set topics.create=false and run calmon doctor again for the topics to make"
+    if error.code() in REFUSALS:
+        yield Finding("note", f"where Create cannot be granted, {beforehand}")
+    else:
+        mend = f"Change topics.replication or topics.partitions, or {beforehand}"
+        yield Finding("problem", f"a worker could not create topic {topic}: {describe(error, settings)}", mend)
 
 
 def _replication(found: Survey) -> Iterator[Finding]:

@@ -1,4 +1,4 @@
-"""Schemas from the registry, as readers. Only the registry's own word that it lacks a schema counts against a record."""
+"""Schemas from the registry, as readers. Only its own word that it lacks a schema counts against a record."""
 
 import json
 from collections.abc import Callable
