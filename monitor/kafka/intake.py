@@ -64,7 +64,7 @@ class Intake(Task):
                 parcel.marks, parcel.sources = marks, self._sources
         for shard, parcel in parcels:
             if len(parcel.forecasts) or len(parcel.outcomes) or parcel.counts or parcel.marks:
-                for record in records_of(parcel, Parcel.split):
+                for record in records_of(parcel):
                     session.produce(self._names.rows, record, None, shard)
 
     def _rows(self, session: Session, side: Side, arrivals: Arrivals, now_ms: int) -> Rows:

@@ -11,6 +11,7 @@ from monitor.kafka.session import Batch, Session
 from monitor.kafka.topics import names
 from monitor.stages.join import Shard
 from monitor.stages.parcels import Parcel, Tally, records_of
+from monitor.stages.sieve import EpisodeSieve
 
 _LOADED_BYTES, _LOADED_LINGER_SECONDS = 2**20, 1.5
 
@@ -23,6 +24,7 @@ class Joining(Task):
         self._names = names(self.settings)
         self.topics = [self._names.rows]
         self._logs: dict[int, Changelog[Shard]] = {}
+        self._sieve = EpisodeSieve()
         self._told: dict[int, tuple[bool, float]] = {}  # what the judge last heard of each shard
 
     def take_over(self, session: Session) -> Iterator[None]:
@@ -44,9 +46,10 @@ class Joining(Task):
                 continue
             parcels = [wire.unpack(message.value() or b"", Parcel) for message in runs.get(number, ())]
             tally = changelog.state.process(parcels, now_ms)
+            self._sieve.sift(tally)
             tally.behind |= not caught_up
             if tally.blocks or tally.counts or self._told.get(number) != (tally.behind, tally.sample):
-                for record in records_of(tally, Tally.split):
+                for record in records_of(tally):
                     session.produce(self._names.sums, record, None, 0)
                 self._told[number] = tally.behind, tally.sample
             changelog.write(session)

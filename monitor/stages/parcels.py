@@ -1,7 +1,6 @@
 """What the stages send one another."""
 
-from collections.abc import Callable, Iterator
-from typing import TypeVar
+from collections.abc import Iterator
 
 import numpy as np
 from msgspec import Struct, field
@@ -11,8 +10,7 @@ from monitor.arrays import Array
 from monitor.records.rows import FORECAST, OUTCOME, Label
 from monitor.wire import pack
 
-RECORD_BYTES = 512 * 1024
-T = TypeVar("T")
+RECORD_BYTES = 768 * 1024
 
 
 class Mark(Struct, array_like=True):
@@ -32,6 +30,10 @@ class Parcel(Struct):
     counts: dict[str, int] = {}
     marks: list[Mark] = []
     sources: int = 0  # how many marks there are in all
+
+    @property
+    def array_bytes(self) -> int:
+        return self.forecasts.nbytes + self.outcomes.nbytes
 
     def with_own_labels(self, forecasts: Array) -> "Parcel":
         """This parcel holding `forecasts`, which it renumbers in place, and only the labels that they use."""
@@ -81,6 +83,10 @@ class Tally(Struct):
     behind: bool = False  # a backlog is still being read
     accept: str | None = None  # a stream whose present behaviour becomes its baseline
 
+    @property
+    def array_bytes(self) -> int:
+        return sum(b.labels.nbytes + b.periods.nbytes + b.cells.nbytes + b.values.nbytes for b in self.blocks)
+
     def split(self, pieces: int) -> Iterator["Tally"]:
         """By label, so that each stream's sums stay together; or by row, where one label is too much."""
         for i, chosen in enumerate(np.array_split(np.arange(len(self.sightings)), pieces)):
@@ -98,11 +104,11 @@ class Tally(Struct):
             yield replace(self, sightings=sightings, blocks=blocks, counts={} if i else self.counts)
 
 
-def records_of(value: T, split: Callable[[T, int], Iterator[T]]) -> Iterator[bytes]:
+def records_of(value: Parcel | Tally) -> Iterator[bytes]:
     """`value` packed into records that any broker takes. Each stands alone, since several writers share a partition."""
-    data = pack(value)
-    if len(data) <= RECORD_BYTES:
+    size = value.array_bytes
+    if size <= RECORD_BYTES and (size := len(data := pack(value))) <= RECORD_BYTES:
         yield data
     else:
-        for piece in split(value, len(data) * 5 // 4 // RECORD_BYTES + 1):
-            yield from records_of(piece, split)
+        for piece in value.split(size * 9 // 8 // RECORD_BYTES + 1):
+            yield from records_of(piece)

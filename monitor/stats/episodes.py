@@ -5,7 +5,7 @@ import numpy as np
 from monitor.arrays import Floats, Ints
 from monitor.stats.sums import sum_by_key
 
-SAMPLE_SIZE = 1024
+SAMPLE_SIZE = 512
 HASH_LIMIT = 2**63 - 1
 FIELDS = ("pairs", "residual", "squared_residual")
 # Drift also makes an episode's residuals alike, and must not pass for shared outcomes: it would discount itself.

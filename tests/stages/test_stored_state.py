@@ -16,6 +16,7 @@ from monitor.settings import DAY_MS
 from monitor.stages.join import Shard
 from monitor.stages.judge import Judge
 from monitor.stages.parcels import RECORD_BYTES, Parcel, Tally, records_of
+from monitor.stages.sieve import EpisodeSieve
 from tests.records.examples import outcome, prediction
 from tests.stages.driver import NOW_MS, Driver, decode
 
@@ -68,9 +69,9 @@ def test_large_parcels_and_tallies_are_split_into_records_that_add_up(streams):
     forecasts = [prediction(i, i % 97 / 100, stream=f"s{i % streams}", asof_ts=NOW_MS - i % 400 * DAY_MS) for i in ids]
     parcels = driver.pipeline.calibrate.parcels(decode(forecasts)[0], "predictions", NOW_MS)
     parcels += driver.pipeline.calibrate.parcels(decode(list(map(outcome, ids)), "outcomes")[0], "outcomes", NOW_MS)
-    rows = [record for parcel in parcels for record in records_of(parcel, Parcel.split)]
+    rows = [record for parcel in parcels for record in records_of(parcel)]
     tally = Shard(driver.settings).process([wire.unpack(record, Parcel) for record in rows], NOW_MS)
-    sums = list(records_of(tally, Tally.split))
+    sums = list(records_of(tally))
     judge = Judge(driver.settings, Registry())
     for record in sums:
         judge.absorb(wire.unpack(record, Tally), NOW_MS)
@@ -79,6 +80,25 @@ def test_large_parcels_and_tallies_are_split_into_records_that_add_up(streams):
     assert judge.ledger.counts["predictions"] == judge.ledger.counts["joined"] == 30_000
     last = judge.streams[f"s{streams - 1}"].history
     assert last.cells.total(256)[2].sum() == pytest.approx(sum(i % 97 / 100 for i in ids[streams - 1 :: streams]))
+
+
+def test_the_sieve_holds_back_nothing_that_the_judge_would_keep():
+    driver, sieve, sent = Driver(), EpisodeSieve(), 0
+    sifted = Judge(driver.settings, Registry())
+    shard, stage = Shard(driver.settings), driver.pipeline.calibrate
+    for start in range(0, 20_000, 1000):
+        ids = range(start, start + 1000)
+        forecasts, outcomes = [prediction(i, ticker=i % 15_000, stream=i % 2) for i in ids], list(map(outcome, ids))
+        driver.predictions(*forecasts).outcomes(*outcomes)
+        parcels = stage.parcels(decode(forecasts)[0], "predictions", NOW_MS)
+        tally = shard.process(parcels + stage.parcels(decode(outcomes, "outcomes")[0], "outcomes", NOW_MS), NOW_MS)
+        sieve.sift(tally)
+        sent += sum(len(block.labels) for block in tally.blocks if block.table == "episodes")
+        sifted.absorb(tally, NOW_MS)
+    sifted.ledger.post()
+    ours, whole = sifted.streams["1"].history.episodes, driver.pipeline.history("1").episodes
+    assert sent < 6000 and np.array_equal(ours.hashes, whole.hashes) and np.allclose(ours.sums, whole.sums)
+    assert ours.repeated_share() == pytest.approx(0.25, abs=0.05)
 
 
 def internal_records():
