@@ -135,7 +135,8 @@ class Alarms:
         recovery = None
         for row in range(max(self._row(first), after_page), len(series), CHUNK_STEPS):
             stop = min(row + CHUNK_STEPS, len(series))
-            if recovery := shift.find_recovery(series, onset, after_page - 1, row, stop, design_effect):
+            recovery = shift.find_recovery(series, onset, after_page - 1, row, stop, design_effect)
+            if recovery := shift.find_repair(series, onset, row, recovery.row if recovery else stop) or recovery:
                 spell.resumed, spell.ended = int(series.steps[recovery.first_row]), int(series.steps[recovery.row])
                 spell.is_fresh_start = not recovery.is_complete
                 break
@@ -165,7 +166,7 @@ class Alarms:
     def _alarm_at(self, row: int) -> Alarm | None:
         onset = shift.find_onset(self.series, self._first_cut(), row + 1)
         before, after = self._baseline(onset), self.series.between(onset, row + 1)
-        is_repair = shift.is_repair(before, after)
+        is_repair = bool(shift.is_repair(before, after))
         if is_repair and row + 1 - onset < REPAIR_STEPS:
             return None
         steps = self.series.steps

@@ -1,7 +1,7 @@
 """Looks within a step, so that a busy stream pages in hours or minutes.
 
 Part of a day is not like a whole one: nights differ from noons, and a day's shock has not yet averaged out. So each
-trailing window of slots is judged against the largest values that the same window reached in earlier steps.
+trailing window of slots is judged against how far the same window wandered in earlier steps.
 """
 
 from collections.abc import Callable
@@ -19,14 +19,15 @@ BUSY_PAIRS = 500  # in a step; with fewer, part of a step says too little
 WINDOWS: Ints = np.array([2, 4, 8, 16, 32, 64])  # in slots: 20 minutes to 11 hours of a day
 PAST_STEPS = 28
 WARM_UP_STEPS = 4  # the first is the baseline of the second, so three show how far windows wander
-CHANCE_ERRORS = 5.5  # sampling noise passes this about once in a century of looks
-WANDER_FACTOR = 4.5  # times the usual peak of a window; more while few steps have shown what is usual
-WANDER_DOUBT = 15.0
+CHANCE_ERRORS = 6.0  # sampling noise passes this less than once in a century of looks
+# Where windows wander by more than chance, a few weeks say little about how far they can go, and a few days less.
+WANDER_ERRORS = 9.0
+WANDER_DOUBT = 20.0  # more errors, divided by the steps seen
+PEAK_FACTOR = 2.0  # times a peak that comes every day, such as one bad hour
 LOGITS: Floats = np.arange(BANDS) - BANDS / 2 + 0.5
 
 _LEAD = int(WINDOWS[-1])  # slots of the step before that a window can reach
 _ENDS: Ints = np.arange(_LEAD + 1, _LEAD + SLOTS_PER_STEP + 1)[:, None]
-_CHANCE_PEAK = 2 + 2 * np.log1p(SLOTS_PER_STEP / WINDOWS)[:, None]  # of a squared score in a step, by chance alone
 
 
 class Sighting(NamedTuple):
@@ -38,7 +39,7 @@ class Sighting(NamedTuple):
 
 class _Seen(NamedTuple):
     sums: Floats
-    peaks: Floats | None  # (2, windows, shapes): the largest squared score, and the most information
+    spread: Floats | None  # (3, windows, shapes): mean squared score beyond chance, mean precision, peak squared score
 
 
 class Looks:
@@ -66,28 +67,31 @@ class Looks:
         sums = _slot_sums(history, step)
         if not sums[_LEAD:].any():
             return None
-        peaks, sighting = None, None
+        spread, sighting = None, None
         if self._seen:
             baseline = np.sum([seen.sums for seen in self._seen.values()], axis=0)
-            squares, information = _score_windows(baseline, sums, design_effect)
-            peaks = np.array([squares.max(axis=0), information.max(axis=0)])
-            if self.is_warm and peaks[0].sum(axis=-1).max() > CHANCE_ERRORS**2:
+            squares, precision = _score_windows(baseline, sums, design_effect)
+            beyond_chance = squares - (precision > 1)
+            spread = np.array([beyond_chance.mean(axis=0), precision.mean(axis=0), squares.max(axis=0)])
+            if self.is_warm and spread[2].sum(axis=-1).max() > CHANCE_ERRORS**2:
                 pairs, _, _, emitted = slot_counts(history, step * SLOTS_PER_STEP - _LEAD, len(sums))
-                reach = (squares / self._limits(information)).sum(axis=-1)
+                # Shapes add up less than fully: in a thin window, one surprise shows in all three.
+                reach = ((squares / self._limits(precision)) ** 2).sum(axis=-1)
                 reach[is_short(_trailing(pairs), _trailing(emitted))] = 0
                 sighting = _first_sighting(reach[:slots], step, baseline, sums)
         if slots == SLOTS_PER_STEP:
-            self._seen[step] = _Seen(sums[_LEAD:].sum(axis=0), peaks)
+            self._seen[step] = _Seen(sums[_LEAD:].sum(axis=0), spread)
             if len(self._seen) > PAST_STEPS:
                 del self._seen[next(iter(self._seen))]
         return sighting
 
-    def _limits(self, information: Floats) -> Floats:
-        past = [seen.peaks for seen in self._seen.values() if seen.peaks is not None]
-        peak, usual_information = np.mean(past, axis=0)
-        wander = np.maximum(peak - _CHANCE_PEAK, 0) * np.maximum(1, information / (usual_information + TINY))
-        limits: Floats = CHANCE_ERRORS**2 + (WANDER_FACTOR + WANDER_DOUBT / len(past)) ** 2 * wander
-        return limits
+    def _limits(self, precision: Floats) -> Floats:
+        past = [seen.spread for seen in self._seen.values() if seen.spread is not None]
+        beyond_chance, usual_precision, peak = np.mean(past, axis=0)
+        # In squared logits. A shock that moves the long windows, where it is easier to see, moves the short ones too.
+        wander = np.maximum.accumulate(np.maximum(beyond_chance / (usual_precision + TINY), 0)[::-1])[::-1]
+        limits = CHANCE_ERRORS**2 + (WANDER_ERRORS + WANDER_DOUBT / len(past)) ** 2 * wander * precision
+        return np.maximum(limits, PEAK_FACTOR**2 * peak)
 
 
 def slot_counts(history: History, first_slot: int, slots: int) -> Floats:
@@ -115,7 +119,7 @@ def _trailing(by_slot: Floats) -> Floats:
 
 
 def _score_windows(baseline: Floats, sums: Floats, design_effect: float) -> tuple[Floats, Floats]:
-    """(slots, windows, shapes): each window's squared score against the baseline, and its information."""
+    """(slots, windows, shapes): each window's squared score against the baseline, and its precision in logits."""
     # A band that the baseline has hardly seen has no rate to differ from, and one with few events no known variance.
     rate = rate_of(baseline + sums.sum(axis=0), LOGITS)
     spread, known = rate * (1 - rate), baseline[PAIRS]
@@ -130,7 +134,7 @@ def _score_windows(baseline: Floats, sums: Floats, design_effect: float) -> tupl
     skew = np.abs(basis**3 * (1 - 2 * rate)) @ weight
     variance = design_effect * (information + skew * np.abs(score) / 3)
     variance += information**2 * (irrelevant + design_effect / (known @ spread + TINY))
-    return score**2 / (variance + 1), information
+    return score**2 / (variance + 1), information**2 / (variance + 1)
 
 
 def _first_sighting(reach: Floats, step: int, baseline: Floats, sums: Floats) -> Sighting | None:

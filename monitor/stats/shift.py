@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from monitor.arrays import Floats
+from monitor.arrays import Floats, Mask
 from monitor.report.drift import Kind
 from monitor.stats import noise
 from monitor.stats.contrast import (
@@ -25,6 +25,7 @@ RECOVERED_SHARE = 0.25  # of the shift; less than this left is a recovery
 RECOVERY_ERRORS = 4.5  # by which recent steps must differ from the shift: an incident is asked this after every step
 LEFT_OVER_ERRORS = 2.5  # a recovery that leaves more than this has not returned to the old baseline
 UNSEEN_STEPS = (8, 180)  # the least and most for which a slight shift must stay away
+SLIGHT_PROBABILITY = 0.02  # a stream that is off by less is calibrated
 LOST_SHARE = 0.25  # resolution is lost when outcomes rise with the forecast by less than this share of what they did
 MISFIT_SHARE = 0.2  # a kind must explain all but this share of the change, apart from chance
 CHANCE_MISFIT = 6.0  # the 95th percentile of a chi-square with the two degrees of freedom that a kind leaves
@@ -71,15 +72,26 @@ def describe(before: Floats, after: Floats, logits: Floats = BAND_LOGITS) -> tup
     return "too_high" if shift[0] < 0 else "too_low", size
 
 
-def is_repair(before: Floats, after: Floats, logits: Floats = BAND_LOGITS) -> bool:
+def is_repair(before: Floats, after: Floats, logits: Floats = BAND_LOGITS) -> Mask:
     """Whether a change took a miscalibrated stream to its own forecasts, which is a recovery and no drift."""
-    ideal = before * 1e6
+    ideal = before * 1e6  # the same forecasts, coming true as stated
     ideal[POSITIVES] -= ideal[RESIDUAL]
     ideal[RESIDUAL] = 0
-    errors = contrast(ideal, np.array([before, after]), logits)
-    old, new = (errors.shift**2).sum(axis=-1)
-    old_chance, new_chance = (errors.variance * (errors.gain > TINY)).sum(axis=-1)
-    return bool(new - new_chance < RECOVERED_SHARE**2 * old and old > 4 * (old_chance + new_chance) and new < old / 4)
+    errors = contrast(ideal, np.concatenate((before[None], after.reshape(-1, *before.shape))), logits)
+    squares, chances = errors.shift**2, errors.variance * (errors.gain > TINY)
+    square, chance = squares.sum(axis=-1), chances.sum(axis=-1)
+    is_slight = np.vecdot(squares - chances, errors.gain)[1:] < SLIGHT_PROBABILITY**2
+    is_gone = is_slight | (square[1:] - chance[1:] < RECOVERED_SHARE**2 * square[0])
+    is_halved = np.maximum(square[1:], chance[0] + chance[1:]) < square[0] / 4
+    repaired: Mask = (is_gone & is_halved).reshape(after.shape[:-2])
+    return repaired
+
+
+def find_repair(series: Series, onset: int, first: int, stop: int) -> Recovery | None:
+    """The first of rows [first, stop) at which the steps since `onset` turn out to be the calibrated ones."""
+    before = series.between(max(0, onset - BASELINE_STEPS), onset)
+    rows = np.flatnonzero(is_repair(before, series.running[first + 1 : stop + 1] - series.running[onset + 1]))
+    return Recovery(onset + 1, first + int(rows[0]), False) if len(rows) else None
 
 
 def find_recovery(
