@@ -33,7 +33,7 @@ def parse_arguments():
     parser.add_argument("measures", nargs="*", metavar="MEASURE", help=f"{', '.join(MEASURES)} (default: all)")
     parser.add_argument("--only", action="append", choices=JOBS, help="a job to run (default: all)")
     parser.add_argument("--ids", type=int, default=10_000_000, help="ids waiting in calmon; the peers hold fewer")
-    parser.add_argument("--events", type=int, default=4_000_000, help="in calmon's timed backlog")
+    parser.add_argument("--events", type=int, default=2_000_000, help="in calmon's timed backlog")
     parser.add_argument("--rounds", type=int, default=1, help="backlogs to time, such as under a profiler")
     add_broker_option(parser)
     options = parser.parse_args()

@@ -186,8 +186,14 @@ class KafkaStreams(Peer):
             run_tool("javac", "-cp", jars, "-d", folder, source)
 
         classes = built_once("streams-job", source.read_bytes(), compile_into)
-        quiet_clients = "-Dorg.slf4j.simpleLogger.log.org.apache.kafka.clients=warn"
-        return ["java", quiet_clients, "-cp", f"{classes}:{jars}", "StreamsJob"]
+        logging = ("showDateTime=true", "log.org.apache.kafka.clients=warn")
+        return [
+            "java",
+            *(f"-Dorg.slf4j.simpleLogger.{option}" for option in logging),
+            "-cp",
+            f"{classes}:{jars}",
+            "StreamsJob",
+        ]
 
     def sums_topic(self):
         return f"{self.deployment.name}-sums-changelog"
@@ -196,7 +202,10 @@ class KafkaStreams(Peer):
         return struct.unpack_from(">d", sums)[0]
 
     def restore_seconds(self):
-        return sum(map(int, re.findall(r"Restoration took (\d+) ms", self.log.read_text()))) / 1000
+        log = self.log.read_text()  # each line begins with the milliseconds since the start
+        began = re.findall(r"^(\d+) .* was added to the state updater", log, re.MULTILINE)[0]
+        ended = re.findall(r"^(\d+) .* Finished restoring changelog", log, re.MULTILINE)[-1]
+        return (int(ended) - int(began)) / 1000
 
 
 class QuixStreams(Peer):

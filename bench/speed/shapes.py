@@ -1,9 +1,11 @@
 """The same traffic in the other shapes that calmon reads."""
 
 import json
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 
 from bench.speed.load import Load
+from tests.records.schemas.writers import avro_record, avro_writer
+from tests.services.schema_registry import SchemaRegistry
 
 LABELS = {"LOW": 0.2, "MEDIUM": 0.5, "HIGH": 0.8}
 
@@ -54,4 +56,24 @@ class Large(Plain):
         return prediction | {"reasoning": 'The "guidance" was raised, and the volume is above its mean.\n' * 156}
 
 
-SHAPES = (Plain, Mapped, Labelled, Large)
+class Avro(Plain):
+    title = "Avro"
+    share = 0.2
+
+    @classmethod
+    @contextmanager
+    def arguments(cls):
+        texts = dict.fromkeys(("run_id", "stream", "asof_ts", "model_version", "ticker"), "string")
+        prediction = avro_record("Prediction", predicted_probability="double", **texts)
+        outcome = avro_record("Outcome", run_id="string", outcome_at_horizon="int", outcome_resolved_ts="string")
+        with SchemaRegistry() as registry:
+            cls.encoded = staticmethod(avro_writer(registry, prediction))
+            cls.encoded_outcome = staticmethod(avro_writer(registry, outcome))
+            yield [f"--set={name}={value}" for name, value in (registry.settings | {"input.format": "avro"}).items()]
+
+    def outcome_records(self, numbers):
+        values, keys = super().outcome_records(numbers)
+        return [self.encoded_outcome(json.loads(value)) for value in values], keys
+
+
+SHAPES = (Plain, Mapped, Labelled, Avro, Large)
