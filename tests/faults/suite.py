@@ -5,6 +5,8 @@ import random
 import time
 from collections import Counter
 
+from confluent_kafka.admin import AdminClient
+
 from tests.faults import checks
 from tests.faults.traffic import CYCLE_DAYS, Traffic
 from tests.services.support import wait_until
@@ -42,10 +44,10 @@ class Suite:
 
     def choose(self):
         """A fault that is possible now."""
-        weights = {self.kill_worker: 6, self.freeze_worker: 2, self.swap_during_rebalance: 2, self.restart_brokers: 1}
-        weights[self.add_worker] = 2 * (len(self.workers) < MOST_WORKERS)
-        weights[self.remove_worker] = 2 * (len(self.workers) > 1)
-        weights[self.lose_one_broker] = 2 * (len(self.cluster.brokers) > 1)
+        weights = {self.kill_worker: 12, self.freeze_worker: 3, self.swap_during_rebalance: 4, self.restart_brokers: 1}
+        weights[self.add_worker] = 4 * (len(self.workers) < MOST_WORKERS)
+        weights[self.remove_worker] = 5 * (len(self.workers) > 1)
+        weights[self.lose_one_broker] = 3 * (len(self.cluster.brokers) > 1)
         return self.random.choices(list(weights), list(weights.values()))[0]
 
     def inflict(self, fault):
@@ -69,8 +71,10 @@ class Suite:
     def freeze_worker(self):
         """It wakes as a zombie, with its work given to others, perhaps in the middle of a transaction."""
         worker = self.random.choice(self.workers)
+        self._wait_for_groups(lambda members: members == len(self.workers), "every worker to join")
+        time.sleep(self.random.random())
         worker.freeze()
-        wait_until(lambda: self._largest_group() < len(self.workers), PATIENCE_SECONDS, "the groups to drop it", 0.5)
+        self._wait_for_groups(lambda members: members < len(self.workers), "the groups to drop the frozen worker")
         time.sleep(self.random.uniform(0, 3))
         worker.wake()
 
@@ -145,10 +149,15 @@ class Suite:
         for worker in self.workers:
             assert worker.running, f"a worker exited by itself:\n{worker.logs()[-3000:]}"
 
-    def _largest_group(self):
-        admin, name = self.deployment.admin, self.deployment.name
-        groups = [g.group_id for g in admin.list_consumer_groups().result(60).valid if g.group_id.startswith(name)]
-        return max(len(group.result(60).members) for group in admin.describe_consumer_groups(groups).values())
+    def _wait_for_groups(self, condition, what):
+        """Until the number of members of each group meets the condition."""
+        admin, name = AdminClient(self.deployment.client), self.deployment.name  # one that saw a restart may hang
+
+        def is_met():
+            groups = [g.group_id for g in admin.list_consumer_groups().result().valid if g.group_id.startswith(name)]
+            return all(condition(len(g.result().members)) for g in admin.describe_consumer_groups(groups).values())
+
+        wait_until(is_met, PATIENCE_SECONDS, what, 0.5)
 
     def _all_replicas_in_sync(self):
         topics = self.deployment.admin.list_topics(timeout=60).topics.values()
