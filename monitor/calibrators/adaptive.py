@@ -20,6 +20,8 @@ CHANGE_CHANCE = 1 / 400  # at each step, beforehand
 PERIODS = 8  # starting points kept
 _LONGEST_GAP = 30  # steps of silence beyond which a change gets no likelier
 _MOST_INFORMATION = 4000  # of a step, about 20,000 even bets: more would measure that step's quirks, not the pool
+_YOUNG_STEPS = 60  # until then, the size of shocks is still being found out
+_GATE_SHOCK_SHARE = 0.25  # the candidate has allowed for shocks in full already, so its test need not do so again
 _TRAFFIC_KEPT = 0.95
 _MERGE_POWER = 0.25  # how far belief, rather than even spacing, decides which starting points are kept
 _PRIOR_PAIRS = 20.0  # how many pairs in a bin outweigh the candidate, in choosing where to measure curvature
@@ -42,7 +44,9 @@ class Adaptive(Struct, tag="adaptive", array_like=True):
     traffic: Floats = field(default_factory=lambda: np.zeros(_SIZE))
     logits: Floats = field(default_factory=KNOTS.copy)
     shocks: Shocks = field(default_factory=Shocks)
-    shock_variance: float = 0.0
+    steps: int = 0
+    allowed_for: Floats = field(default_factory=lambda: np.zeros(2))  # the largest shock variances while young
+    shock_variance: float = 0.0  # for the gate
     candidate: Curve | None = None
     fitted_on: tuple[int, int] = (0, 0)  # steps [start, stop)
 
@@ -92,9 +96,22 @@ class Adaptive(Struct, tag="adaptive", array_like=True):
         overlap = directions @ information
         curvature, pull = (overlap * directions).sum(axis=1) + 1e-6, directions @ scores
         variances = self.shocks.observe(pull / curvature, 1 / curvature)
-        self.shock_variance = float(variances[0])
+        self.shock_variance = _GATE_SHOCK_SHARE * float(variances[0])
+        self.steps += 1
+        if self.steps < _YOUNG_STEPS:
+            self._trust_less(directions, variances)
         explained = overlap.T * (variances / (1 + variances * curvature))
         return information - explained @ overlap, scores - explained @ pull
+
+    def _trust_less(self, directions: Floats, variances: Floats) -> None:
+        """Shocks have turned out larger than the first steps allowed for: give each period the difference too."""
+        lengths = np.minimum(self.fitted_on[1] - np.array(self.starts), self.steps)
+        for direction, more in zip(directions, np.maximum(variances - self.allowed_for, 0), strict=True):
+            overlap = self.information @ direction
+            explained = overlap * (more / (lengths + more * overlap @ direction))[:, None]
+            self.scores = self.scores - explained * (self.scores @ direction)[:, None]
+            self.information = self.information - explained[:, :, None] * overlap[:, None]
+        self.allowed_for = np.maximum(variances, self.allowed_for)
 
     def _monotone(self, logits: Floats) -> Floats:
         rise = _LEAST_SLOPE * INNER_KNOTS

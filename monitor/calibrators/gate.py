@@ -10,7 +10,7 @@ from monitor.stats.bins import BINS, logit, sigmoid
 from monitor.stats.logistic import NOTHING
 
 # The lead in log loss that a candidate needs, in nats: to replace raw forecasts, and to replace another table.
-FIRST_LEAD, NEXT_LEAD = 3.0, 0.1
+FIRST_LEAD, NEXT_LEAD = 2.5, 0.1
 USEFUL_MOVE = 0.02  # root mean square, in logits: under half a point of probability is not worth a version
 _TRAFFIC_KEPT = 0.9
 _KNOT_P = sigmoid(KNOTS)

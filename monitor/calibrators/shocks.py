@@ -10,17 +10,18 @@ from msgspec import Struct, field
 
 from monitor.arrays import Floats
 
-_LAGS = np.array([1, 3, 8])
+_LAGS = np.array([1, 3, 6, 12])
 _OUTLIER = 9.0  # a squared difference beyond this many variances counts as a change, not a shock
-_LAG_WEIGHT = 0.4  # differences at several lags share their steps, so together they are about one observation
+_LAG_WEIGHT = 0.35  # differences at several lags share their steps, so together they are about one observation
 _CAUTION = 0.75  # the power of the mean over hypotheses: 0 would be geometric, 1 plain
 _KEEP = 0.995  # of the evidence, at each step: shocks are judged on the last 200 or so
 
-# The hypotheses: no shocks, then each size (standard deviation, in logits) with each correlation between steps.
-_size, _correlation = np.meshgrid([0.03, 0.06, 0.12, 0.2, 0.3, 0.5, 0.9], [0, 0.5, 0.8, 0.93])
-_VARIANCE, _CORRELATION = np.r_[0, _size.ravel() ** 2], np.r_[0, _correlation.ravel()]
-_DIFFERENCE_VARIANCE = 2 * _VARIANCE * (1 - _CORRELATION ** _LAGS[:, None])
-_LONG_RUN_VARIANCE = _VARIANCE * (1 + _CORRELATION) / (1 - _CORRELATION)
+# The hypotheses: no shocks, then each size (standard deviation, in logits) lasting each number of steps.
+# Forecasts whose horizons overlap share a shock in proportion to the overlap.
+_size, _span = np.meshgrid([0.03, 0.06, 0.12, 0.2, 0.27, 0.36, 0.5, 0.9], [1, 2, 4, 7, 12, 25])
+_VARIANCE, _SPAN = np.r_[0, _size.ravel() ** 2], np.r_[1, _span.ravel()]
+_DIFFERENCE_VARIANCE = 2 * _VARIANCE * np.minimum(_LAGS[:, None] / _SPAN, 1)
+_LONG_RUN_VARIANCE = _VARIANCE * _SPAN
 _prior = np.exp(-_size / 0.3).ravel()
 _LOG_PRIOR = np.log(np.r_[1, _prior / _prior.sum()])  # even odds on no shocks, and small ones before large
 
