@@ -131,7 +131,7 @@ class _Show:
     def _tell_news(self) -> None:
         for name, stream in self._worker.report().streams.items():
             news = {
-                "is being watched, and all is well": stream.state == "ok" and not stream.incidents,
+                "is being watched: no drift so far": stream.window.n > 0 and not stream.incidents,
                 "has drifted: calmon pages": stream.open_incident is not None,
                 "is being served through a calibrator": stream.calibrator.version > 0,
             }

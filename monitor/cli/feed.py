@@ -5,7 +5,7 @@ import time
 import click
 
 from monitor.cli import story
-from monitor.cli.options import TOPICS, with_settings
+from monitor.cli.options import KAFKA, TOPICS, with_settings
 from monitor.kafka.clients import connect
 from monitor.kafka.player import Player
 from monitor.kafka.transfer import create_inputs
@@ -14,7 +14,7 @@ from monitor.settings import Settings
 
 @click.command()
 @click.option("--seconds", default=600.0, show_default=True, help="How long the playing takes.")
-@with_settings("brokers", *TOPICS[:2])
+@with_settings(*KAFKA, *TOPICS[:2])
 def command(settings: Settings, seconds: float) -> None:
     """Play the demo's simulated story into a cluster, to see dashboards and alerts move. Not for production topics."""
     create_inputs(settings, connect(settings))

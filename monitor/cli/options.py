@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
+from monitor.cli.secrecy import keeping_secrets
 from monitor.errors import UsageError
-from monitor.logs import keeping_secrets
 from monitor.settings import load_settings
 
 Command = Callable[..., Any]

@@ -109,7 +109,7 @@ class Changelog(Generic[State]):
         for start in range(0, max(len(value), 1), RECORD_BYTES):
             self._number += 1
             key = _KEY.pack(wire.FORMAT, self._number, kind, start + RECORD_BYTES < len(value))
-            session.produce(self._partition[0], value[start : start + RECORD_BYTES], key, self._partition[1])
+            session.send(self._partition[0], value[start : start + RECORD_BYTES], key, self._partition[1])
         self._cost += len(value) + _RECORD_COST_BYTES
         session.positions[self._source].note = str(self._number)
 

@@ -2,8 +2,8 @@
 
 import logging
 import time
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,6 +18,7 @@ Properties = Mapping[str, Any]
 Client = TypeVar("Client")
 
 TIMEOUT_SECONDS = 10
+ACL_ADVICE = "calmon doctor lists the ACLs needed"
 _REPEAT_SECONDS = 60
 # Exactly-once rests on these, so they are not the user's to set.
 _RESERVED = (
@@ -110,7 +111,7 @@ def describe(error: KafkaError, settings: Settings) -> str:
         KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED: f"not allowed to use the transactional ids {settings.name}.*",
         KafkaError.CLUSTER_AUTHORIZATION_FAILED: "not allowed to write to any topic",  # as a producer is told it
     }
-    return f"{plainer.get(error.code(), text.rstrip('.'))}; calmon doctor lists the ACLs needed"
+    return f"{plainer.get(error.code(), text.rstrip('.'))}; {ACL_ADVICE}"
 
 
 def refusal(message: Message, settings: Settings) -> CalmonError:
@@ -160,7 +161,19 @@ def send_now(settings: Settings, topic: str, value: bytes, key: bytes | None = N
     """Write one record to a one-partition topic, and wait until the cluster has it."""
     errors: list[KafkaError | None] = []
     writer = producer(settings, {"message.timeout.ms": 3000 * TIMEOUT_SECONDS})
-    writer.produce(topic, value, key, 0, on_delivery=lambda error, _: errors.append(error))
-    writer.flush()
-    if errors[0]:
-        raise CalmonError(f"cannot write to topic {topic}: {describe(errors[0], settings)}")
+    with writing_to(topic, settings):
+        writer.produce(topic, value, key, 0, on_delivery=lambda error, _: errors.append(error))
+        writer.flush()
+        if errors[0]:
+            raise KafkaException(errors[0])
+
+
+@contextmanager
+def writing_to(topic: str, settings: Settings) -> Iterator[None]:
+    """A producer's failure as one line. Where a delivery callback follows a fatal error, Python wraps the error."""
+    try:
+        yield
+    except (KafkaException, SystemError) as exception:
+        if not isinstance(cause := exception.__cause__ or exception, KafkaException):
+            raise
+        raise CalmonError(f"cannot write to topic {topic}: {describe(cause.args[0], settings)}") from None

@@ -42,12 +42,14 @@ class Intake(Task):
     def take_over(self, session: Session) -> Iterator[None]:
         predictions, outcomes = map(session.partition_count, (self.settings.predictions, self.settings.outcomes))
         self._sources, self._marked_at = 2 * predictions + outcomes, 0.0  # predictions are read live and as a backlog
-        live_from = self.context.start.live_from
-        for (topic, number), at in session.positions.items():
-            if topic == self.settings.predictions and not self.is_live:
-                at.stop = live_from[number] if number < len(live_from) else 0
-                if not at.is_finished:  # retention may have eaten into the backlog, which was never promised
-                    at.offset = max(at.offset, offset_of(self.context.admin, (topic, number), latest=False))
+        for (topic, number), at in () if self.is_live else session.positions.items():
+            is_outcomes, start = topic == self.settings.outcomes, self.context.start
+            ends = start.outcomes_then if is_outcomes else start.live_from
+            at.backlog_until = ends[number] if number < len(ends) else 0
+            at.stop = None if is_outcomes else at.backlog_until
+            if at.offset < at.backlog_until:
+                earliest = offset_of(self.context.admin, (topic, number), latest=False)
+                at.offset = max(at.offset, min(earliest, at.backlog_until))
             yield
 
     def step(self, session: Session, batch: Batch, now_ms: int) -> None:
@@ -65,7 +67,7 @@ class Intake(Task):
         for shard, parcel in parcels:
             if len(parcel.forecasts) or len(parcel.outcomes) or parcel.counts or parcel.marks:
                 for record in records_of(parcel):
-                    session.produce(self._names.rows, record, None, shard)
+                    session.send(self._names.rows, record, partition=shard)
 
     def _rows(self, session: Session, side: Side, arrivals: Arrivals, now_ms: int) -> Rows:
         columns, stamps = arrivals.decoded.columns, arrivals.messages.stamps
@@ -82,7 +84,7 @@ class Intake(Task):
 
     def _reject(self, session: Session, records: list[Message], built: Rows) -> None:
         for row in np.flatnonzero(built.reasons).tolist():
-            session.produce(self._names.rejected, rejection(records[row], REASONS[built.reasons[row]]), None, 0)
+            session.send(self._names.rejected, rejection(records[row], REASONS[built.reasons[row]]))
 
     def _arrival_times(self, topic: str, arrivals: Arrivals, now_ms: int) -> Ints:
         """Each partition's time as its records are read: it never runs back, and never ahead of now."""

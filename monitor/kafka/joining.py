@@ -10,7 +10,7 @@ from monitor.kafka.loop import Context, Task
 from monitor.kafka.session import Batch, Session
 from monitor.kafka.topics import names
 from monitor.stages.join import Shard
-from monitor.stages.parcels import Parcel, Tally, records_of
+from monitor.stages.parcels import Parcel, records_of
 from monitor.stages.sieve import EpisodeSieve
 
 _LOADED_BYTES, _LOADED_LINGER_SECONDS = 2**20, 1.5
@@ -50,7 +50,7 @@ class Joining(Task):
             tally.behind |= not caught_up
             if tally.blocks or tally.counts or self._told.get(number) != (tally.behind, tally.sample):
                 for record in records_of(tally):
-                    session.produce(self._names.sums, record, None, 0)
+                    session.send(self._names.sums, record)
                 self._told[number] = tally.behind, tally.sample
             changelog.write(session)
         if session.has_uncommitted_output:

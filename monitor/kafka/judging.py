@@ -155,18 +155,18 @@ class Judging(Task):
                 self._send(decisions)
             members = judge.members(pool)
             for stream in streams:
-                # While a backlog is read, a stream that has a verdict on show keeps it.
-                if not decides and stream.watch.incidents and stream.name not in self._shown:
+                # After a restore, the verdict on show stands until the backlog is read.
+                if not decides and judge.was_judged(stream) and stream.name not in self._shown:
                     continue
                 basis = self._basis(stream) if sweep or stream.name in news else self._shown.get(stream.name)
                 if stream.name in news or self._shown.get(stream.name) != basis:
                     self._shown[stream.name] = basis
                     report = None if basis == "ended" else stream_report(judge, stream, members, self._now_ms)
                     record = report and wire.pack(board.StreamRecord(report, stream.history.episodes.design_effect()))
-                    self._session.produce(self._names.reports, record, board.stream_key(stream.name), 0)
+                    self._session.send(self._names.reports, record, board.stream_key(stream.name))
                 for step in judge.take_unpublished_steps(stream) if decides else ():
                     key, value = board.step_key(stream.name, step), board.step_record(stream.history, step)
-                    self._session.produce(self._names.history, value, key, 0)
+                    self._session.send(self._names.history, value, key)
                 yield
         if self._header is None or replace(header, generated_at=self._header.generated_at) != self._header:
             self._publish_header(header)
@@ -188,18 +188,18 @@ class Judging(Task):
         if judge.ledger.counts["streams_refused"]:
             for stream in list(filter(self._has_ended, judge.streams.values())):
                 judge.forget(stream.name)
-                self._session.produce(self._names.reports, None, board.stream_key(stream.name), 0)
+                self._session.send(self._names.reports, None, board.stream_key(stream.name))
                 for step in stream.history.by_step()[0].tolist():
-                    self._session.produce(self._names.history, None, board.step_key(stream.name, step), 0)
+                    self._session.send(self._names.history, None, board.step_key(stream.name, step))
 
     def _publish_header(self, header: Report) -> None:
         self._header, self._published_at = replace(header, generated_at=to_datetime(self._now_ms)), time.monotonic()
-        self._session.produce(self._names.reports, wire.pack(self._header), board.HEADER_KEY, 0)
+        self._session.send(self._names.reports, wire.pack(self._header), board.HEADER_KEY)
 
     def _send(self, decisions: Decisions) -> None:
         for key, value in decisions.calibrators:
-            self._session.produce(self._names.calibrators, value, key, 0)
+            self._session.send(self._names.calibrators, value, key)
         for stream, incident in decisions.incidents:
-            self._session.produce(self._names.incidents, incident_record(stream, incident), stream.encode(), 0)
+            self._session.send(self._names.incidents, incident_record(stream, incident), stream.encode())
             event = "opened" if incident.cleared_at is None else "ended"
             log.info("incident %d of stream %r has %s: %s", incident.number, stream, event, incident.kind)

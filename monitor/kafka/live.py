@@ -78,7 +78,7 @@ class Live(Intake):
         outputs = with_output_fields(values, served, versions, np.flatnonzero(rewrite).tolist())
         topic, no_callback = repeat(self.settings.output), repeat(None)
         deque(
-            map(session.produce, topic, outputs, keys, partitions, no_callback, no_callback, stamps.tolist(), headers),
+            map(session.begin(), topic, outputs, keys, partitions, no_callback, no_callback, stamps.tolist(), headers),
             0,
         )
         self._emitted_stamps = stamps

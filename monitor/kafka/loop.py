@@ -12,6 +12,7 @@ from confluent_kafka.admin import AdminClient
 
 from monitor.errors import CalmonError, UnavailableError
 from monitor.kafka import clients
+from monitor.kafka.acls import first_denial
 from monitor.kafka.session import Batch, Position, Session
 from monitor.kafka.start import Start
 from monitor.kafka.topics import LARGEST_INTERNAL_RECORD, Layout
@@ -96,7 +97,7 @@ class Loop:
         except KafkaException as exception:
             cause = clients.describe(exception.args[0], settings)
             if exception.args[0].code() in clients.REFUSALS:
-                raise CalmonError(cause) from None
+                raise CalmonError(first_denial(settings, task.context.admin) or cause) from None
             log.warning("stage %s starts again from its last commit: %s", task.name, cause)
             self._vitals.aborts += 1
             task.forget()

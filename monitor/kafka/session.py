@@ -27,6 +27,7 @@ class Position:
     offset: int  # of the next record
     note: str = ""  # committed with the offset
     stop: int | None = None  # records from here on are not this loop's
+    backlog_until: int = 0  # earlier records were there at the first start, and retention may still take them
     at_end: bool = False  # nothing has been read since the partition's end was last reached
     reached_end_at: float = -_RECENTLY_SECONDS
     committed: tuple[int, str] | None = None
@@ -62,6 +63,7 @@ class Session:
         self.committed_at = 0.0
         self._settings, self._vitals, self._is_stopping = settings, vitals, is_stopping
         self._in_transaction = False
+        self._outbox: list[tuple[str, bytes | None, bytes | None, int]] = []
         self._consumer: Consumer = clients.consumer(
             settings,
             {
@@ -122,7 +124,7 @@ class Session:
 
     def poll(self, most: int, wait_seconds: float, linger_seconds: float) -> Batch:
         """Wait for a first record, then linger for more. Empty after a rebalance, whatever was read during it."""
-        assert not self._in_transaction
+        assert not self.has_uncommitted_output
         messages = self._consumer.consume(1, wait_seconds)
         if messages and not self.was_disturbed:
             messages += self._consumer.consume(most, 0 if messages[0].error() else linger_seconds)
@@ -140,9 +142,12 @@ class Session:
         }
         return sum(max(0, (self.positions[p].stop or end) - self.positions[p].offset) for p, end in ends.items())
 
-    @property
-    def produce(self) -> Callable[..., None]:
-        """The producer's own `produce`, inside a transaction."""
+    def send(self, topic: str, value: bytes | None, key: bytes | None = None, partition: int = 0) -> None:
+        """Add a record to the next commit. No transaction opens yet, so slow work cannot time one out."""
+        self._outbox.append((topic, value, key, partition))
+
+    def begin(self) -> Callable[..., None]:
+        """Open the transaction now, and return the producer's own `produce`, for many records at full speed."""
         if not self._in_transaction:
             self._producer.begin_transaction()
             self._in_transaction = True
@@ -150,7 +155,7 @@ class Session:
 
     @property
     def has_uncommitted_output(self) -> bool:
-        return self._in_transaction
+        return self._in_transaction or bool(self._outbox)
 
     @property
     def uncommitted(self) -> dict[Partition, Position]:
@@ -161,8 +166,10 @@ class Session:
         # 1. At least one offset goes with every transaction: the group fences a worker that it has dropped by it.
         moved = self.uncommitted or dict([next(iter(self.positions.items()))])
         offsets = [TopicPartition(*partition, at.offset, at.note) for partition, at in moved.items()]
-        # 2. Open the transaction, if nothing was produced.
-        self.produce  # noqa: B018
+        # 2. Open the transaction, and produce what was sent.
+        produce, outbox, self._outbox = self.begin(), self._outbox, []
+        for record in outbox:
+            produce(*record)
         # 3. Add the offsets, under this member's generation.
         membership = self._consumer.consumer_group_metadata()
         self._patiently(lambda seconds: self._producer.send_offsets_to_transaction(offsets, membership, seconds))
@@ -197,7 +204,7 @@ class Session:
         at = self.positions.get(partition)
         if error.code() == KafkaError._PARTITION_EOF and at:
             at.reached_end_at = time.monotonic()
-        elif error.code() == KafkaError._AUTO_OFFSET_RESET and at and at.stop is None:
+        elif error.code() == KafkaError._AUTO_OFFSET_RESET and at and at.offset >= at.backlog_until:
             raise StoredDataError(f"offset {at.offset} of {partition[0]}[{partition[1]}] is gone from Kafka: {MEND}")
         elif error.code() in clients.REFUSALS:
             raise clients.refusal(message, self._settings)

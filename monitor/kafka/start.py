@@ -28,6 +28,7 @@ class Start(Struct):
     predictions: str
     outcomes: str
     live_from: list[int]  # by partition of the predictions topic
+    outcomes_then: list[int]  # where each partition of the outcomes topic ended
     earliest: dict[str, list[int]]  # by topic and partition
 
     @property
@@ -74,7 +75,8 @@ def write_start(settings: Settings, admin: AdminClient, generation: int, shards:
     topics = names(settings)
     read = (settings.predictions, settings.outcomes, topics.rows, topics.sums)
     earliest = {topic: offsets_of(admin, topic, latest=False) for topic in read}
-    start = Start(generation, int(time.time() * 1000), int(settings.time.step), shards, *read[:2], live_from, earliest)
+    ends = live_from, offsets_of(admin, settings.outcomes, latest=True)
+    start = Start(generation, int(time.time() * 1000), int(settings.time.step), shards, *read[:2], *ends, earliest)
     clients.send_now(settings, topics.control, wire.pack(start))
 
 

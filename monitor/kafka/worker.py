@@ -58,6 +58,7 @@ class Worker:
         self._child = processes.Process(target=_serve_live, args=(settings, theirs, self._pipe), daemon=True)
         self._child.start()
         theirs.close()
+        os.nice(_BACKGROUND_NICENESS)  # where cores are short, live predictions come first
 
     def start(self, brokers: str | None = None, layout: Layout | None = None) -> None:
         """Check the cluster and start the loops. `brokers` and `layout` are for a broker that cannot be asked."""
@@ -126,11 +127,7 @@ class Worker:
 
 
 def _in_background(work: Callable[[], None], name: str) -> Thread:
-    def run() -> None:
-        os.nice(_BACKGROUND_NICENESS)  # on Linux, of this thread and those it starts
-        work()
-
-    thread = Thread(target=run, name=name, daemon=True)
+    thread = Thread(target=work, name=name, daemon=True)
     thread.start()
     return thread
 

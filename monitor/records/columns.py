@@ -1,5 +1,6 @@
 """Columns of raw values, as a decoder or a file reader hands them over."""
 
+import reprlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,8 @@ import numpy as np
 from monitor.arrays import Array, Ints
 
 PART_SEPARATOR = "\x1f"  # so that ("a", "bc") and ("ab", "c") differ
+_SHALLOW = reprlib.Repr()
+_SHALLOW.maxlist = _SHALLOW.maxdict = _SHALLOW.maxstring = _SHALLOW.maxlong = 1000
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,8 @@ def coded(column: Column) -> Coded:
         distinct, codes = np.unique(column, return_inverse=True)
         return Coded(codes, [None if value != value else value for value in distinct.tolist()])
     values = as_list(column)
-    if values and values[0] == values[-1] and values.count(values[0]) == len(values):
+    may_be_constant = values and not isinstance(values[0], list | dict) and values[0] == values[-1]
+    if may_be_constant and values.count(values[0]) == len(values):
         return Coded(np.zeros(len(values), np.int64), values[:1])
     try:
         index = {value: code for code, value in enumerate(dict.fromkeys(values))}
@@ -68,15 +72,17 @@ def id_text(value: Any) -> str | None:
     return None
 
 
+def any_text(value: Any) -> str:
+    """Any value as text. Objects and arrays are cut at a depth that cannot overflow the stack."""
+    return _SHALLOW.repr(value) if isinstance(value, list | dict) else id_text(value) or str(value)
+
+
 def joined(parts: Sequence[Column], role: str) -> Column:
     """Several columns as one text. An id needs all of its parts; other roles take those that are there."""
     if len(parts) == 1:
         return parts[0]
     rows = zip(*map(as_list, parts), strict=True)
     if role in ("id", "question"):
-        return [
-            None if None in row or "" in row else PART_SEPARATOR.join([id_text(part) or str(part) for part in row])
-            for row in rows
-        ]
+        return [None if None in row or "" in row else PART_SEPARATOR.join(map(any_text, row)) for row in rows]
     separator = " " if role in ("time", "resolved") else "/"
-    return [separator.join([str(part) for part in row if part is not None]) or None for row in rows]
+    return [separator.join([any_text(part) for part in row if part is not None]) or None for row in rows]

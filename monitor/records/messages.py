@@ -154,6 +154,6 @@ def with_output_fields(values: list[Any], served: Floats, versions: Ints, rewrit
         added = dict(zip(OUTPUT_FIELDS, (float(served[row]), int(versions[row])), strict=True))
         try:
             outputs[row] = msgspec.json.encode(_REWRITE.decode(values[row]) | added)
-        except ValueError:  # a name that is not UTF-8: the object is not empty, and the last of two fields wins
+        except (ValueError, RecursionError):  # such an object is not empty, and the last of two fields wins
             continue
     return outputs

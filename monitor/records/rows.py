@@ -9,7 +9,7 @@ from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
 from monitor.arrays import Array, Ints, Mask
 from monitor.records import values
-from monitor.records.columns import Column, Hashed, as_list, by_distinct, coded, id_text
+from monitor.records.columns import Column, Hashed, any_text, as_list, by_distinct, coded, id_text
 from monitor.settings import HOUR_MS, MINUTE_MS, Settings
 from monitor.stats.history import EXECUTION_UNKNOWN
 
@@ -159,7 +159,7 @@ def _set_times(built: Rows, column: Column | None, stamps: Ints, date_offset_ms:
 
 def text_of(value: Any) -> str:
     """A name as it is shown. A long one is cut, and its hash keeps it apart from others."""
-    text = "" if value is None else (id_text(value) or str(value)).strip()
+    text = "" if value is None else any_text(value).strip()
     if len(text) > LONGEST_TEXT:
         return f"{text[: LONGEST_TEXT - 17]}…{xxh3_64_intdigest(text.encode()):016x}"
     return text

@@ -12,7 +12,7 @@ import numpy as np
 
 from monitor.arrays import Floats, Ints
 from monitor.errors import UsageError
-from monitor.records.columns import Coded, Column, as_list, by_distinct, id_text
+from monitor.records.columns import Coded, Column, any_text, as_list, by_distinct
 from monitor.settings import DAY_MS, OutcomeSettings, ProbabilitySettings
 from monitor.stats.history import EXECUTED, EXECUTION_UNKNOWN, NOT_EXECUTED
 
@@ -29,7 +29,7 @@ _LONGEST_DATE = len("2020-01-31")
 
 
 def _word(value: Any) -> str:
-    return "" if value is None else (id_text(value) or str(value)).strip().casefold()
+    return "" if value is None else any_text(value).strip().casefold()
 
 
 class ProbabilityParser:

@@ -86,6 +86,9 @@ class Judge:
             if everything or any(stream.changed_from is not None for stream in streams)
         ]
 
+    def was_judged(self, stream: Stream) -> bool:
+        return stream.name in self._judged_in
+
     def streams_of(self, pool: str) -> list[Stream]:
         return self._members.get(pool, [])
 
@@ -98,6 +101,7 @@ class Judge:
         return self._stewards[pool]
 
     def decide(self, pool: str, now_ms: int) -> Decisions:
+        self.ledger.post()  # the journal's order must be the order in which things took effect
         decisions, steward = Decisions(), self.steward(pool)
         revision, streams = steward.revision, self._members[pool]
         changed_from = min((s.changed_from for s in streams if s.changed_from is not None), default=None)
@@ -129,6 +133,7 @@ class Judge:
         return decisions
 
     def take_unpublished_steps(self, stream: Stream) -> set[int]:
+        self.ledger.post()
         steps, stream.unpublished_steps = stream.unpublished_steps, set()
         if steps:
             self._log(Published(stream.name))

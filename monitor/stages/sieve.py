@@ -12,7 +12,7 @@ _MOST_STREAMS = 50_000
 
 
 class EpisodeSieve:
-    """Remembers the smallest hashes that each stream has sent. Forgetting them is harmless: more is sent for a while."""
+    """Remembers the smallest hashes that each stream has sent. Forgetting them only lets more through."""
 
     def __init__(self) -> None:
         self._forget()

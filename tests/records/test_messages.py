@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from monitor.errors import UsageError
 from monitor.records.fields import DEFAULT_FIELDS
+from monitor.records.messages import with_output_fields
 from monitor.records.values import ANNULLED, UNRESOLVED
 from monitor.settings import DAY_MS, load_settings
 from monitor.stats.bins import DECILE_OF_BIN, bin_of
@@ -40,6 +41,16 @@ def test_bad_neighbours_do_not_fuse():
 def test_records_past_the_limits_are_refused():
     deep = b'{"run_id":1,"predicted_probability":0.5,"x":' + b"[" * 100_000 + b"]" * 100_000 + b"}"
     assert reasons_of(decode([deep, prediction(1, x="y" * 10**6), prediction(2)])[0]) == ["too_deep", "too_large", ""]
+
+
+@pytest.mark.parametrize("field", ["stream", "predicted_probability", "ticker", "executed", "run_id", "other"])
+def test_nesting_up_to_the_limit_is_served_and_none_crashes(field):
+    for depth in range(800, 1010, 3):
+        record = b'{"calibrator_version":0,"%s":%s}' % (field.encode(), b"[" * depth + b"]" * depth)
+        built, decoded = decode([record, record])
+        assert depth > 900 or not decoded.reasons.any()
+        if not decoded.reasons.any():
+            assert with_output_fields([record], np.zeros(1), np.ones(1, int), [0])[0].endswith(b"}")
 
 
 def test_confidence_shapes():
