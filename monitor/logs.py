@@ -4,14 +4,10 @@ import logging
 import sys
 import threading
 import time
-import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import msgspec
 
-from monitor.errors import CalmonError
 from monitor.instants import to_datetime
 from monitor.redaction import redact
 from monitor.settings import Settings
@@ -52,25 +48,6 @@ def configure_logging(settings: Settings, level: str | None = None) -> None:
     logging.captureWarnings(True)
     sys.excepthook = _log_uncaught
     threading.excepthook = lambda failure: _log_uncaught(*failure[:3])
-
-
-@contextmanager
-def keeping_secrets(settings: Settings) -> Iterator[None]:
-    """Around a command: no error that leaves it shows a secret, and log.level=debug shows what it does."""
-    if settings.log.level == "debug":
-        configure_logging(settings)
-    else:
-        sys.excepthook = lambda *failure: sys.stderr.write(
-            redact("".join(traceback.format_exception(*failure)), settings)
-        )
-    try:
-        yield
-    except Exception as error:
-        if isinstance(error, CalmonError):
-            error.args = (redact(str(error), settings),)
-        elif type(error).__name__ == "KafkaException":  # by name, so that commands without Kafka need not load it
-            raise CalmonError(f"Kafka: {redact(error.args[0].str(), settings)}") from None
-        raise
 
 
 def _log_uncaught(*exc_info: Any) -> None:

@@ -47,7 +47,8 @@ def command(settings: Settings, file: Path, named: tuple[str, ...]) -> None:
         first = next(records)  # the whole log is checked before anything is created or sent
         for topic in transfer.create_inputs(settings, admin):
             click.echo(f"Created topic {topic}.")
-        sent = transfer.send(settings, chain([first], records))
+        with clients.writing_to(settings.predictions, settings):
+            sent = transfer.send(settings, chain([first], records))
         click.echo(
             f"Sent {sent[settings.predictions]:,} predictions to {settings.predictions} "
             f"and {sent[settings.outcomes]:,} outcomes to {settings.outcomes}."

@@ -1,7 +1,12 @@
 """The least that each of calmon's commands must be allowed. Read, Write and Delete each imply Describe."""
 
-from typing import Literal, NamedTuple
+from concurrent.futures import Future
+from typing import Any, Literal, NamedTuple
 
+from confluent_kafka import TopicCollection
+from confluent_kafka.admin import AdminClient
+
+from monitor.kafka.clients import ACL_ADVICE, TIMEOUT_SECONDS
 from monitor.kafka.topics import names
 from monitor.settings import Settings
 
@@ -55,3 +60,22 @@ def worker_operations(settings: Settings) -> dict[str, set[str]]:
     for written in (topics.incidents, topics.rejected, *([] if settings.no_output else [settings.output])):
         needs[written] = {"Write", "DescribeConfigs"}
     return {settings.predictions: {"Read"}, settings.outcomes: {"Read"}} | needs
+
+
+def describe_worker_topics(settings: Settings, admin: AdminClient) -> dict[str, Future[Any]]:
+    asked = TopicCollection(list(worker_operations(settings)))  # type: ignore[no-untyped-call]
+    return admin.describe_topics(asked, include_authorized_operations=True, request_timeout=TIMEOUT_SECONDS)
+
+
+def denied_operations(settings: Settings, description: Any) -> set[str]:
+    """Of those that a worker needs on a topic. Empty where the cluster does not say, as some hosted ones do not."""
+    allowed = {operation.name.title().replace("_", "") for operation in description.authorized_operations or ()}
+    return worker_operations(settings)[description.name] - allowed if allowed else set()
+
+
+def first_denial(settings: Settings, admin: AdminClient) -> str | None:
+    """A refused transaction does not say which of its topics was refused."""
+    for topic, answer in describe_worker_topics(settings, admin).items():
+        if not answer.exception() and (denied := denied_operations(settings, answer.result())):
+            return f"not allowed to {min(denied)} topic {topic}; {ACL_ADVICE}"
+    return None

@@ -4,7 +4,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException, TopicPartition
-from confluent_kafka.admin import AdminClient
+from confluent_kafka.admin import AclOperation, AdminClient
 
 from monitor.errors import CalmonError
 from monitor.kafka import clients
@@ -25,9 +25,12 @@ def rebuild(settings: Settings) -> int:
     """Returns how many predictions left Kafka before they were served. Safe to run again if it is interrupted."""
     admin, topics = clients.connect(settings), names(settings)
     groups = group_names(settings)
-    for group, answer in admin.describe_consumer_groups(groups).items():
+    for group, answer in admin.describe_consumer_groups(groups, include_authorized_operations=True).items():
         if _group_exists(answer) and answer.result().members:
             raise CalmonError(f"group {group} has members: stop every worker first, and allow a killed one 10 seconds")
+        allowed = _group_exists(answer) and answer.result().authorized_operations
+        if allowed and AclOperation.DELETE not in allowed:  # the last step needs it, when the state is gone already
+            raise CalmonError(f"not allowed to Delete group {group}; {clients.ACL_ADVICE}, with --acls rebuild")
     layout, start = ensure_topics(settings, admin), read_start(settings)
     served, earliest = _served_offsets(settings, admin, start), offsets_of(admin, settings.predictions, latest=False)
     for topic in (

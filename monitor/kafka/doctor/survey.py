@@ -3,12 +3,12 @@
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from confluent_kafka import KafkaError, KafkaException, TopicCollection
+from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient
 
 from monitor.errors import CalmonError
-from monitor.kafka.acls import worker_operations
-from monitor.kafka.clients import REFUSALS, TIMEOUT_SECONDS
+from monitor.kafka.acls import denied_operations, describe_worker_topics
+from monitor.kafka.clients import REFUSALS
 from monitor.kafka.topics import topic_configs
 from monitor.settings import Settings
 
@@ -35,10 +35,8 @@ class Survey:
 
 
 def survey(settings: Settings, admin: AdminClient) -> Survey:
-    found, needs = Survey(settings, admin), worker_operations(settings)
-    asked = TopicCollection(list(needs))  # type: ignore[no-untyped-call]
-    answers = admin.describe_topics(asked, include_authorized_operations=True, request_timeout=TIMEOUT_SECONDS)
-    for topic, answer in answers.items():
+    found = Survey(settings, admin)
+    for topic, answer in describe_worker_topics(settings, admin).items():
         try:
             description = answer.result()
         except KafkaException as exception:
@@ -50,9 +48,7 @@ def survey(settings: Settings, admin: AdminClient) -> Survey:
         found.partitions[topic] = len(description.partitions)
         found.copies[topic] = min(len(partition.replicas) for partition in description.partitions)
         found.in_sync[topic] = min(len(partition.isr) for partition in description.partitions)
-        if description.authorized_operations:  # some Kafka-compatible services do not say
-            allowed = {operation.name.title().replace("_", "") for operation in description.authorized_operations}
-            found.denied[topic] = needs[topic] - allowed
+        found.denied[topic] = denied_operations(settings, description)
         with suppress(CalmonError):  # a worker need not read its inputs' configuration
             found.configs |= topic_configs(admin, settings, [topic])
     return found
