@@ -14,11 +14,11 @@ VOLUMES = (7, 100, 5000)
 DELAY_TARGETS = (0.8, 0.5, 0.35)
 ORACLE_AIM = 1.5
 # Streams in each quiet family, by volume. Looks within a day make the busy ones ten times as costly.
-QUIET_STREAMS = {7: 40, 100: 24, 5000: 8}
-LATE_STREAMS = 12
+QUIET_STREAMS = {7: 40, 100: 28, 5000: 10}
+LATE_STREAMS = 16
 TUNING_STREAMS = 24
-DRIFT_STREAMS = 2
-BUSY_STREAMS = 16
+DRIFT_STREAMS = 3
+BUSY_STREAMS = 10
 QUICK_EFFORT = 0.15
 STUDY_NULLS = {
     "n1": "calibrated",
@@ -27,7 +27,7 @@ STUDY_NULLS = {
     "n4": "1-day shocks",
     "n5": "5-day shocks",
 }
-UNSEEN_SHOCKS = (None, worlds.fading_shock, worlds.weekend_shock)
+UNSEEN_SHOCKS = (None, worlds.regime_shock, worlds.month_end_shock)
 
 
 def print_row(title, cells):
@@ -56,9 +56,11 @@ class Benchmark:
     def quiet(self):
         print_row("\nFalse pages a stream-year (pages / years)", VOLUMES)
         slight = {"a shift of 1.5 points": self.study_family("n1", "tiny1.5")} if self.study else {}
-        groups = (self.study_quiet() | slight, worlds.HARD_QUIET, worlds.LATE_QUIET, worlds.UNSEEN_QUIET)
+        groups = (worlds.HARD_QUIET, worlds.LATE_QUIET, worlds.OTHER_QUIET, worlds.UNSEEN_QUIET)
         totals = []
-        for title, family in itertools.chain.from_iterable(group.items() for group in groups):
+        for title, family in itertools.chain.from_iterable(
+            group.items() for group in (self.study_quiet(), slight, *groups)
+        ):
             row = []
             for volume in VOLUMES:
                 seeds = self.seeds(LATE_STREAMS if title in worlds.LATE_QUIET else QUIET_STREAMS[volume])
@@ -85,9 +87,9 @@ class Benchmark:
 
     def tuned(self, rivals, volume):
         """Each peer's strictness for the mildest quiet families alone, and for all that come without late outcomes."""
-        mild = self.study_quiet() or {"": worlds.own_world, "shocks": worlds.UNSEEN_QUIET["fading shocks"]}
+        mild = self.study_quiet() or {"": worlds.own_world, "shocks": worlds.OTHER_QUIET["fading shocks"]}
         strictness, tunings = dict.fromkeys(rivals, 0.5), []
-        for group in (mild, worlds.HARD_QUIET | worlds.UNSEEN_QUIET):
+        for group in (mild, worlds.HARD_QUIET | worlds.OTHER_QUIET | worlds.UNSEEN_QUIET):
             families = [[family(volume, seed) for seed in self.seeds(TUNING_STREAMS)] for family in group.values()]
             strictness = {name: peers.tune(peer, families[::-1], strictness[name]) for name, peer in rivals.items()}
             tunings.append(strictness)
@@ -132,6 +134,7 @@ class Benchmark:
         print_row("\nPrompt outcomes, no shocks", ("median hours to page", "slowest", "false pages a year"))
         usual = ("agent", "sharp", "churn", "llm")
         for title, volume, shapes, drift, hours in (
+            ("slope halves at 1,000 a day", 1000, usual, "slope halves", None),
             ("slope halves at 5,000 a day", 5000, usual, "slope halves", 6),
             ("slope halves at 100,000 a day", 100_000, usual, "slope halves", 1),
             ("0.1% doubles at 50,000 a day", 50_000, ("fraud",), "rate doubles", 48),
@@ -144,7 +147,8 @@ class Benchmark:
                 streams += [family(volume, seed).until(worlds.CHANGE_DAY + 14) for seed in self.seeds(4 * BUSY_STREAMS)]
             delays = 24 * np.array(list(filter(None, (product.delay(w, worlds.CHANGE_DAY - 35) for w in streams))))
             pages = [product.false_pages(quiet[seed % len(quiet)](volume, seed)) for seed in self.seeds(BUSY_STREAMS)]
-            cells = against(np.median(delays), hours), f"{delays.max():.1f}", describe_rate(np.sum(pages, axis=0))
+            median = against(np.median(delays), hours) if hours else f"{np.median(delays):.2f}"
+            cells = median, f"{delays.max():.1f}", describe_rate(np.sum(pages, axis=0))
             print_row(f"  {title}", cells)
 
 

@@ -104,6 +104,24 @@ def weekend_shock(rng, days, x):
     return 0.35 * ((np.arange(days) + rng.integers(7)) % 7 < 2)[:, None] - 0.1
 
 
+def regime_shock(rng, days, x):
+    """Good and bad spells that last six days on average."""
+    return 0.2 * (-1.0) ** np.cumsum(rng.random(days) < 1 / 6)[:, None]
+
+
+def month_end_shock(rng, days, x):
+    return -0.25 * ((np.arange(days) + rng.integers(30)) % 30 < 4)[:, None]
+
+
+def local_shock(rng, days, x):
+    """Each value of p has shocks of its own."""
+    return np.hstack([moving_shock(2)(rng, days, x) for _ in x])
+
+
+def weekdays(rng, days):
+    return np.where(np.arange(days) % 7 < 5, 1.35, 0.125)
+
+
 def bursts(rng, days):
     return rng.lognormal(-0.5, 1, days)
 
@@ -167,7 +185,7 @@ def _time_of_day(volume, seed):
     return replace(world, hourly_volume=1 + 0.7 * np.sin(HOURS), hourly_logits=0.3 * np.sin(HOURS + seed))
 
 
-# The hard cases that the method was built for and tuned on.
+# The method's constants were chosen with the next three groups in view.
 HARD_QUIET = {
     "shocks lasting 20 days": partial(own_world, shock=moving_shock(20)),
     "15 share an outcome, named": partial(own_world, shared=SHARED, revealed=SHARED),
@@ -185,8 +203,7 @@ LATE_QUIET = {
     "outcomes in monthly batches": _timed(monthly_batches),
     "40% of outcomes never come": _timed(some_never),
 }
-# No constant was tuned on these, nor on DRIFTS.
-UNSEEN_QUIET = {
+OTHER_QUIET = {
     "no shocks": own_world,
     "fading shocks": partial(own_world, shock=fading_shock),
     "heavy-tailed shocks": partial(own_world, shock=wild_shock),
@@ -195,4 +212,11 @@ UNSEEN_QUIET = {
     "weekends differ": partial(own_world, shock=weekend_shock),
     "bursts of volume, 1-day shocks": partial(own_world, shock=moving_shock(1), traffic=bursts),
     "tenfold growth, 3-day shocks": partial(own_world, shock=moving_shock(3), traffic=growth),
+}
+# No constant was chosen on these, nor on DRIFTS.
+UNSEEN_QUIET = {
+    "good and bad spells": partial(own_world, shock=regime_shock),
+    "month ends differ": partial(own_world, shock=month_end_shock),
+    "each value has its own shocks": partial(own_world, shock=local_shock),
+    "quiet weekends, 4 share an outcome": partial(own_world, traffic=weekdays, shared=4),
 }

@@ -13,6 +13,7 @@ from monitor.stats.contrast import (
     BAND_LOGITS,
     LEVEL,
     PAIRS,
+    RESIDUAL,
     SHAPES,
     TILT,
     TINY,
@@ -23,7 +24,7 @@ from monitor.stats.contrast import (
     shapes_of,
 )
 
-THRESHOLD = 1500.0  # set by simulation: see docs/paging.md
+THRESHOLD = 1200.0  # set by simulation: see docs/paging.md
 WINDOWS: Ints = np.array([1, 2, 3, 4, 6, 8, 11, 16, 23, 32, 45, 64, 90, 128, 180])
 BASELINE_STEPS = 365
 WARM_UP_STEPS = 14  # two of each weekday
@@ -36,12 +37,17 @@ DRIFT_LOGITS = 0.5  # the size of a typical drift
 # The null includes shifts of about this much, so a page takes four times as much, however many pairs there are.
 IRRELEVANT_PROBABILITY = 0.005
 IRRELEVANT_LOGITS = 0.1  # where the rate is so low that its doubling is under two points
+# How far a stream is from its forecasts in each shape: if it is calibrated, and (as likely) if it is not.
+OFFSET_LOGITS = np.array([[0.1, 0.4], [0.04, 0.4], [0.04, 0.4]])
+ANY_OFFSET = 0.5  # the density of streams that are off by much more
+OFFSET_ODDS = (0.25, 8.0)  # the least and most that this counts for
+SHOCK_MARGIN = 1.35  # on the variance of shocks, which never have quite the form of any model
 # Most steps are too far from paging to be worth the noise models.
-BEST_FIT = 0.3  # a window's Bayes factor stays under this share of its likelihood ratio
+BEST_FIT = 1.5  # a window's Bayes factor stays under this multiple of its likelihood ratio
 SCREEN = 7.0  # a window with a smaller chi-square than this adds next to nothing, and is skipped
 
 _ONSETS = np.diff(WINDOWS, prepend=0)  # how many possible onsets each window stands for
-_SHOCKS = noise.shock_variance(WINDOWS)[:, None, :].astype(np.float32)
+_SHOCKS = (SHOCK_MARGIN * noise.shock_variance(WINDOWS))[:, None, :].astype(np.float32)
 _NO_SHAPE = np.prod(1 - SHAPE_PRIOR)
 
 
@@ -121,9 +127,22 @@ class Series:
         weights = noise.log_likelihood(energy, start - offset, cut - offset, end - offset) + noise.LOG_PRIOR
         factors = _bayes_factors(change.shift[near], null[near], shocks, weights)
         factors[:, TILT] *= 2 * np.where(change.shift[near][:, TILT] < 0, FLATTER_PRIOR, 1 - FLATTER_PRIOR)
+        factors *= self._spoilt_calibration(start, cut, end, change.basis[near], design_effect)
         any_shape = (np.prod(1 - SHAPE_PRIOR + SHAPE_PRIOR * factors, axis=-1) - _NO_SHAPE) / (1 - _NO_SHAPE)
         terms[near] = _ONSETS[windows] * any_shape
         return terms
+
+    def _spoilt_calibration(self, start: Ints, cut: Ints, end: Ints, basis: Floats, design_effect: float) -> Floats:
+        """Many models start out calibrated: a baseline that was, until the window is added, speaks for a drift."""
+        used = np.flatnonzero(self.running[-1, PAIRS])
+        sums = (self.running[np.array([cut, end])] - self.running[start]).take(used, axis=-1)
+        rate = rate_of(sums[1], BAND_LOGITS[used])
+        information = np.vecdot(sums[..., PAIRS, :], rate * (1 - rate))[..., None] + TINY
+        offset = np.vecdot(basis, sums[..., RESIDUAL, None, :]) / information
+        variance = (design_effect / information)[..., None] + OFFSET_LOGITS**2
+        density = (np.exp(-(offset[..., None] ** 2) / variance / 2) / np.sqrt(variance)).sum(axis=-1) + ANY_OFFSET
+        odds: Floats = np.clip(density[0] / density[1], *OFFSET_ODDS)
+        return odds
 
     def _shock_unit(self, start: Ints, cut: Ints, end: Ints, variance: Floats) -> Floats:
         """What a shock of strength 1 adds to the variance of a contrast. Busier steps do not average shocks away."""

@@ -19,15 +19,22 @@ OVERLAP_GAIN = 1.3  # a wavelet at every step carries this much more than wavele
 QUIET_PRIOR = np.array([[0.2], [0.7], [0.7]])  # of no shocks at all: to the level, the tilt, the bend
 SLIGHT_STRENGTH, SLIGHT_WEIGHT = 0.3, 3.0
 _DURATION_PRIORS = {1: 0.35, 4: 0.3, 10: 0.2, 24: 0.15}
+LAYERED_PRIOR = 0.05
 _STRENGTHS = 2.0 ** np.arange(-5, 11)  # variance of the shock over that of one step's sampling noise
 
 _SHOCK_MODELS = [
-    (duration, strength, prior * (SLIGHT_WEIGHT if strength < SLIGHT_STRENGTH else 1) / len(_STRENGTHS))
+    (duration, strength, 0.0, prior * (SLIGHT_WEIGHT if strength < SLIGHT_STRENGTH else 1) / len(_STRENGTHS))
     for duration, prior in _DURATION_PRIORS.items()
     for strength in _STRENGTHS
     if strength * duration > 0.2  # weaker ones are as good as none
 ]
-DURATION, STRENGTH, _PRIOR = np.array([(1, 0.0, 0.0), *_SHOCK_MODELS]).T
+_LAYERED_MODELS = [  # a slow shock beneath stronger ones that last a step, which would otherwise hide it
+    (duration, strength, ratio * strength, LAYERED_PRIOR / len(_STRENGTHS))
+    for duration in (10, 24)
+    for strength in _STRENGTHS[3:-1]
+    for ratio in (1, 4)
+]
+DURATION, STRENGTH, ONE_STEP_STRENGTH, _PRIOR = np.array([(1, 0.0, 0.0, 0.0), *_SHOCK_MODELS, *_LAYERED_MODELS]).T
 
 
 def log_prior(quiet: float | Floats) -> Floats:
@@ -43,7 +50,7 @@ def shock_variance(steps: Floats | Ints) -> Floats:
     length = np.asarray(steps, np.float64)[..., None]
     short, long = np.minimum(length, DURATION), np.maximum(length, DURATION)
     result: Floats = STRENGTH * (short - (short**2 - 1) / (3 * long))  # of a moving average of independent kicks
-    return result
+    return result + ONE_STEP_STRENGTH
 
 
 _ENERGY = 1 + 2 * shock_variance(SCALES) - shock_variance(2 * SCALES)  # (scales, models), expected

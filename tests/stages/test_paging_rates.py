@@ -16,15 +16,16 @@ from tests.simulated import from_events
 DATA = Path(__file__).resolve().parents[3] / "shared" / "data"
 
 
-def false_page_rate(families, volume, streams):
-    counted = [product.false_pages(family(volume, seed)) for family in families.values() for seed in range(streams)]
+def false_page_rate(families, volume, streams, days=worlds.QUIET_DAYS):
+    made = (family(volume, seed).until(days) for family in families.values() for seed in range(streams))
+    counted = [product.false_pages(world) for world in made]
     pages, years = np.sum(counted, axis=0)
     return pages / years
 
 
 @pytest.mark.parametrize(("volume", "streams"), [(7, 4), (100, 4), (5000, 1)])
 def test_quiet_streams_seldom_page(volume, streams):
-    assert false_page_rate(worlds.HARD_QUIET | worlds.UNSEEN_QUIET, volume, streams) <= 0.1
+    assert false_page_rate(worlds.HARD_QUIET | worlds.OTHER_QUIET, volume, streams) <= 0.1
 
 
 def test_late_outcomes_do_not_page():

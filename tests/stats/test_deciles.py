@@ -48,7 +48,7 @@ def share_beyond(family, volume, streams):
     return np.mean(np.abs(z) > 1.96)
 
 
-QUIET = worlds.HARD_QUIET | worlds.UNSEEN_QUIET
+QUIET = worlds.HARD_QUIET | worlds.OTHER_QUIET
 
 
 @pytest.mark.parametrize("volume", [7, 100, 5000])
