@@ -19,8 +19,13 @@ _REFUSED_TIMEOUT_MS = 2**31 - 1
 def check_access(found: Survey) -> Iterator[Finding]:
     settings = found.settings
     lacking: dict[str, list[str]] = {}
-    for operation, resource in (*_denied_topics(found), *_denied_groups(found), *_denied_transactions(found)):
+    for operation, resource in (*_denied_topics(found), *_denied_groups(found)):
         lacking.setdefault(operation, []).append(resource)
+    if (failure := _transaction_failure(found)) and failure.code() in REFUSALS:
+        lacking["Write transactional ids"] = [f"{settings.name}.*"]
+    elif failure:
+        mend = "With under three brokers, lower their transaction.state.log.replication.factor and .min.isr"
+        yield Finding("problem", f"transactions do not work: {clients.describe(failure, settings)}", mend)
     for operation, resources in lacking.items():
         yield Finding("problem", f"not allowed to {operation} {listed(resources)}")
     commands = acl_commands(settings, "worker")
@@ -63,18 +68,15 @@ def _denied_groups(found: Survey) -> Iterator[tuple[str, str]]:
             yield "Read group", group
 
 
-def _denied_transactions(found: Survey) -> Iterator[tuple[str, str]]:
+def _transaction_failure(found: Survey) -> KafkaError | None:
     """The broker checks the permission first, and then refuses this timeout, so it registers nothing."""
-    prefix = f"{found.settings.name}."
-    probe = {"transactional.id": f"{prefix}doctor", "transaction.timeout.ms": _REFUSED_TIMEOUT_MS}
-    producer = clients.producer(found.settings, probe)
+    probe = {"transactional.id": f"{found.settings.name}.doctor", "transaction.timeout.ms": _REFUSED_TIMEOUT_MS}
     try:
-        producer.init_transactions(3 * TIMEOUT_SECONDS)
+        clients.producer(found.settings, probe).init_transactions(2 * TIMEOUT_SECONDS)
     except KafkaException as exception:
-        if _is_refusal(exception):
-            yield "Write transactional ids that begin with", prefix
-        elif exception.args[0].code() != KafkaError.INVALID_TRANSACTION_TIMEOUT:
-            raise
+        error: KafkaError = exception.args[0]
+        return None if error.code() == KafkaError.INVALID_TRANSACTION_TIMEOUT else error
+    return None
 
 
 def _is_refusal(exception: BaseException | None) -> bool:

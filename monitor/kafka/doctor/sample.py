@@ -64,7 +64,7 @@ def take_sample(found: Survey, side: Side) -> Sample | None:
 
 def _recent_offsets(found: Survey, topic: str, firsts: list[int], ends: list[int], now_ms: int) -> tuple[int, int]:
     """How many offsets were written in the last week, or as much of it as the topic holds, and over how long."""
-    spec: Any = OffsetSpec.for_timestamp(now_ms - RATE_WINDOW_MS)  # type: ignore[no-untyped-call]
+    spec: Any = OffsetSpec.for_timestamp(now_ms - RATE_WINDOW_MS)
     asked = {TopicPartition(topic, number): spec for number in range(len(ends))}
     offsets, since_ms = 0, now_ms - SECOND_MS
     for partition, answer in found.admin.list_offsets(asked, request_timeout=clients.TIMEOUT_SECONDS).items():

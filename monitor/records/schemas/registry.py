@@ -70,7 +70,7 @@ class SchemaRegistry:
 
     def _schema(self, name: int | UUID) -> Schema | None:
         def fetch(form: str | None) -> Schema:
-            self._client.clear_caches()  # they ignore the form
+            self._client.clear_caches()  # type: ignore[no-untyped-call]  # they ignore the form
             if isinstance(name, UUID):
                 return self._client.get_schema_by_guid(str(name), form)
             return self._client.get_schema(name, fmt=form)
