@@ -217,7 +217,7 @@ def test_counts_balance_whatever_the_log_holds():
 
 
 def test_one_outcome_resolves_every_forecast_on_its_question():
-    forecasts = story(days=60, daily=1).assign(market="rain")[["run_id", "market", TIME, P]]
+    forecasts = story(days=60, daily=1).assign(market="rain")[["market", TIME, P]]
     outcomes = pandas.DataFrame({"market": ["rain"], Y: [1], RESOLVED: [forecasts[TIME][49]]})
     counts = monitor.audit(forecasts, outcomes, fields={"question": "market"})["counts"]
     assert (counts["joined"], counts["rejected"]) == (50, {"after_resolution": 10})

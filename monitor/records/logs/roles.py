@@ -59,7 +59,9 @@ class Roles:
                 self.cells[role] = cell
             elif role in needed or self._is_asked_for(role, parts):
                 missing[role] = "+".join(part.name or "@key" for part in parts)
-        if "question" in self.cells and "predictions" not in sides:
+        if "question" in self.cells and (
+            "predictions" not in sides or not self._is_asked_for("id", mapped.get("id", ()))
+        ):
             missing.pop("id", None)
         if missing:
             self._refuse({role: missing[role] for role in DEFAULT_FIELDS if role in missing})
@@ -106,7 +108,7 @@ class Roles:
     @staticmethod
     def _is_asked_for(role: str, parts: tuple[Part, ...]) -> bool:
         """A column that the user named must be there, bar `executed`, which may come in either file."""
-        named = all(part.kind == "field" for part in parts) and parts[0].name != DEFAULT_FIELDS[role]
+        named = bool(parts) and all(part.kind == "field" for part in parts) and parts[0].name != DEFAULT_FIELDS[role]
         return named and role != "executed"
 
     def _refuse(self, missing: Mapping[str, str]) -> NoReturn:
