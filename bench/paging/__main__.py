@@ -1,4 +1,4 @@
-"""python -m bench.paging [--quick] [--effort N] [--seed N] [--only quiet|delay|busy]"""
+"""python -m bench.paging [--quick] [--effort N] [--seed N] [--only quiet|late|delay|busy]"""
 
 import argparse
 import itertools
@@ -10,14 +10,15 @@ import numpy as np
 
 from bench.paging import peers, product, worlds
 
+PARTS = ("quiet", "late", "delay", "busy")
 VOLUMES = (7, 100, 5000)
 DELAY_TARGETS = (0.8, 0.5, 0.35)
 ORACLE_AIM = 1.5
 # Streams in each quiet family, by volume. Looks within a day make the busy ones ten times as costly.
-QUIET_STREAMS = {7: 40, 100: 28, 5000: 10}
-LATE_STREAMS = 16
+QUIET_STREAMS = {7: 40, 100: 24, 5000: 8}
+LATE_STREAMS = 12
 TUNING_STREAMS = 24
-DRIFT_STREAMS = 3
+DRIFT_STREAMS = 2
 BUSY_STREAMS = 10
 QUICK_EFFORT = 0.15
 STUDY_NULLS = {
@@ -54,17 +55,23 @@ class Benchmark:
         return {title: self.study_family(null) for null, title in STUDY_NULLS.items()} if self.study else {}
 
     def quiet(self):
-        print_row("\nFalse pages a stream-year (pages / years)", VOLUMES)
         slight = {"a shift of 1.5 points": self.study_family("n1", "tiny1.5")} if self.study else {}
-        groups = (worlds.HARD_QUIET, worlds.LATE_QUIET, worlds.OTHER_QUIET, worlds.UNSEEN_QUIET)
+        families = self.study_quiet() | slight | worlds.HARD_QUIET | worlds.OTHER_QUIET | worlds.UNSEEN_QUIET
+        self.print_false_pages("False pages a stream-year (pages / years)", families, QUIET_STREAMS)
+
+    def late(self):
+        self.print_false_pages(
+            "False pages with late outcomes", worlds.LATE_QUIET, dict.fromkeys(VOLUMES, LATE_STREAMS)
+        )
+
+    def print_false_pages(self, heading, families, streams):
+        print_row(f"\n{heading}", VOLUMES)
         totals = []
-        for title, family in itertools.chain.from_iterable(
-            group.items() for group in (self.study_quiet(), slight, *groups)
-        ):
-            row = []
-            for volume in VOLUMES:
-                seeds = self.seeds(LATE_STREAMS if title in worlds.LATE_QUIET else QUIET_STREAMS[volume])
-                row.append(np.sum([product.false_pages(family(volume, seed)) for seed in seeds], axis=0))
+        for title, family in families.items():
+            row = [
+                np.sum([product.false_pages(family(volume, seed)) for seed in self.seeds(streams[volume])], axis=0)
+                for volume in VOLUMES
+            ]
             totals.append(row)
             print_row(f"  {title}", map(describe_rate, row))
         print_row("  all", map(describe_rate, np.sum(totals, axis=0)))
@@ -162,10 +169,10 @@ def main():
     parser.add_argument("--quick", action="store_true", help="a glance: too few streams to measure false pages")
     parser.add_argument("--effort", type=float, default=1.0, help="multiplies the number of streams")
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--only", choices=("quiet", "delay", "busy"))
+    parser.add_argument("--only", choices=PARTS)
     options = parser.parse_args()
     benchmark = Benchmark(options.seed, QUICK_EFFORT if options.quick else options.effort)
-    for part in (options.only,) if options.only else ("quiet", "delay", "busy"):
+    for part in (options.only,) if options.only else PARTS:
         getattr(benchmark, part)()
     print(f"\n{sum(os.times()[:4]):.0f} CPU-seconds")
 

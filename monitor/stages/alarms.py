@@ -18,6 +18,7 @@ from monitor.stats.history import SLOTS_PER_STEP, History, effective_share
 from monitor.stats.ripeness import BASELINE_LAG_STEPS, Ripeness, baseline_of, window_of
 
 CHUNK_STEPS = 64  # judged at once: enough to vectorise, few enough to stay in the processor's cache
+LATEST_STEPS = 90  # pairs from longer before the baseline than this are a backfill, not stragglers
 REPAIR_STEPS = 7  # a change that looks like a repair for this long is one
 
 
@@ -62,8 +63,9 @@ class Alarms:
 
     def has_grown(self, history: History, first: int, stop: int, share: float) -> bool:
         """Whether a step in [first, stop) has that share more pairs than when it was loaded."""
-        # A backfill from before the series is judged even where a later baseline has no use for it.
-        if self._loaded_until is None or not len(self.series) or first < self.series.steps[0]:
+        # A backfill is judged even where a later baseline has no use for it.
+        is_backfill = not len(self.series) or first < max(self._complete_from, self.series.steps[0] - LATEST_STEPS)
+        if self._loaded_until is None or is_backfill:
             return True
         steps, sums = history.by_step(first, stop)
         known = np.zeros(len(steps))

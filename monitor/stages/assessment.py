@@ -1,6 +1,7 @@
 """A stream's state for the report. Too little data and stale data are never "ok"."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -18,31 +19,40 @@ SILENT_GAPS = 3  # a stream is silent after this many times its usual gap betwee
 SHORTEST_SILENCE_MS = MINUTE_MS  # a restart or a rebalance can take this long, however short the step
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Assessment:
+    """The deciles cost far more than the rest, so they are worked out when first read: do so before the sums change."""
+
     state: State
     needs: str | None  # completes "It needs ..." while the stream is warming up
-    deciles: list[Decile]
-    drifting_deciles: dict[Direction, int]
     notices: list[Notice]
+    _history: History
+    _ripeness: Ripeness
+    _z_limit: float
+
+    @cached_property
+    def deciles(self) -> list[Decile]:
+        return decile_table(self._history, window_of(self._ripeness), baseline_of(self._ripeness))
+
+    @property
+    def drifting_deciles(self) -> dict[Direction, int]:
+        return drifting_deciles(self.deciles, self._z_limit)
 
 
 def assess(
     history: History, now_ms: int, ripeness: Ripeness, settings: Settings, is_drifting: bool, lacks: str | None
 ) -> Assessment:
     """`lacks` is what the paging rule still needs before it can page."""
-    deciles = decile_table(history, window_of(ripeness), baseline_of(ripeness))
     silence_ms = _silence_ms(history)
     stopped = _outcomes_stopped(history, ripeness, silence_ms)
     notices = [notice for notice in (stopped, _low_coverage(history, ripeness, settings)) if notice]
-    needs = _needs(history, ripeness, lacks, sum(decile.n for decile in deciles))
+    needs = _needs(history, ripeness, lacks, round(history.by_step(*window_of(ripeness))[1]["pairs"].sum()))
     state: State = "warming_up" if needs else "ok"
     if is_drifting:
         state = "drifting"
     elif (stopped and history.newest_outcome_ms is not None) or _is_silent(history, now_ms, ripeness, silence_ms):
         state = "stale"
-    counts = drifting_deciles(deciles, settings.drift.z)
-    return Assessment(state, needs if state == "warming_up" else None, deciles, counts, notices)
+    return Assessment(state, needs if state == "warming_up" else None, notices, history, ripeness, settings.drift.z)
 
 
 def _needs(history: History, ripeness: Ripeness, lacks: str | None, window_pairs: int) -> str | None:
@@ -96,9 +106,9 @@ def _low_coverage(history: History, ripeness: Ripeness, settings: Settings) -> N
     """Of the window and of later steps that are past their wait; of all steps while the wait is not known."""
     if history.newest_outcome_ms is None:
         return None
-    due = history.newest_outcome_ms - (ripeness.wait_ms or 0)
-    start = None if ripeness.newest is None else window_of(ripeness)[0]
-    _, sums = history.by_step(start, max(int(due // history.step_ms), window_of(ripeness)[1] if start else -(2**40)))
+    due = int((history.newest_outcome_ms - (ripeness.wait_ms or 0)) // history.step_ms)
+    start, stop = window_of(ripeness)
+    _, sums = history.by_step(None, due) if ripeness.newest is None else history.by_step(start, max(stop, due))
     n, positives, emitted = (float(sums[name].sum()) for name in ("n", "positives", "emitted"))
     if emitted < 2 * WINDOW_PAIRS or n >= LOW_COVERAGE * emitted:
         return None

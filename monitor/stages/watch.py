@@ -25,6 +25,7 @@ LATE_SHARE = 0.02  # steps are judged again once late outcomes have added this s
 class WatchState(Struct, kw_only=True):
     spells: list[Spell] = []  # in order of time
     judged_until: int | None = None  # steps before this one have had their verdict
+    changed_from: int | None = None  # the earliest of them with outcomes that came after it
 
 
 class Watch:
@@ -33,7 +34,6 @@ class Watch:
         self._state = saved or WatchState()
         self._ripener = Ripener(settings.join)
         self._alarms = Alarms(settings.drift, self._ripener.is_short)
-        self._changed_from: int | None = None  # the earliest judged step with outcomes that came after its verdict
         self._looked_at: tuple[int, int] | None = None
         self._ripened_in: int | None = None  # the step of the clock when ripeness was last worked out
         self.ripeness = Ripeness()
@@ -50,22 +50,18 @@ class Watch:
         now_step = now_ms // history.step_ms
         if changed_from is None and now_step == self._ripened_in:
             return []
+        state, first = self._state, self._first_to_judge(history, changed_from)
         self._ripened_in, self.ripeness = now_step, self._ripener.update(history, now_ms)
-        judged, settled = self._state.judged_until, self.ripeness.settled
-        if changed_from is not None and judged is not None and changed_from < judged:
-            self._changed_from = changed_from if self._changed_from is None else min(changed_from, self._changed_from)
-        if settled is None:
+        if (settled := self.ripeness.settled) is None:
+            state.judged_until = first
             return []
 
         was_open = [incident for incident in self.incidents if incident.cleared_at is None]
-        first = int(history.by_step()[0][0]) if judged is None else judged
-        if self._changed_from is not None and self._alarms.has_grown(history, self._changed_from, first, LATE_SHARE):
-            first, self._changed_from = self._changed_from, None
-            self._alarms.forget_from(first)
-        if first <= settled or (judged is not None and first < judged):
-            self._judge(history, now_ms, first, settled + 1)
-            self._state.judged_until = settled + 1
-        self._look_ahead(history, now_ms, settled + 1)
+        first = int(history.by_step()[0][0]) if first is None else first
+        self._judge(history, now_ms, first, settled + 1)
+        state.judged_until = max(first, settled + 1)
+        if state.judged_until == settled + 1:
+            self._look_ahead(history, now_ms, settled + 1)
 
         found = [incident for incident in self.incidents if not incident.number]
         for incident in found:
@@ -94,6 +90,19 @@ class Watch:
             self._alarms.load(history, self._state.spells, judged, judged)
         lacks = self._alarms.lacks(history)
         return assess(history, now_ms, self.ripeness, self._settings, self._open_spell() is not None, lacks)
+
+    def _first_to_judge(self, history: History, changed_from: int | None) -> int | None:
+        state = self._state
+        if changed_from is None or state.judged_until is None or changed_from >= state.judged_until:
+            return state.judged_until
+        earliest = changed_from if state.changed_from is None else min(changed_from, state.changed_from)
+        if not self._alarms.has_grown(history, earliest, state.judged_until, LATE_SHARE):
+            state.changed_from = earliest
+            return state.judged_until
+        state.changed_from = None
+        self._alarms.forget_from(earliest)
+        self._ripener.doubt()
+        return earliest
 
     def _open_spell(self) -> Spell | None:
         return next((spell for spell in self._state.spells[-1:] if spell.ended is None), None)

@@ -124,7 +124,9 @@ class Series:
         shocks = (unit[:, None] * tail_factor(change)[near]).astype(np.float32)[..., None] * _SHOCKS[windows]
         offset = int(start.min())
         energy = noise.running_energy(self.scores(offset, stop) / np.sqrt(design_effect))
-        weights = noise.log_likelihood(energy, start - offset, cut - offset, end - offset) + noise.LOG_PRIOR
+        # The onsets that a window stands for are left out, or the drift's own jump would pass for a shock.
+        runs = np.array([[start, cut], [cut + _ONSETS[windows] - 1, end]]) - offset
+        weights = noise.log_likelihood(energy, runs) + noise.LOG_PRIOR
         factors = _bayes_factors(change.shift[near], null[near], shocks, weights)
         factors[:, TILT] *= 2 * np.where(change.shift[near][:, TILT] < 0, FLATTER_PRIOR, 1 - FLATTER_PRIOR)
         factors *= self._spoilt_calibration(start, cut, end, change.basis[near], design_effect)

@@ -68,14 +68,14 @@ def running_energy(scores: Floats) -> Floats:
     return energy.cumsum(axis=1).transpose(1, 2, 0) / (2 * SCALES)
 
 
-def log_likelihood(energy: Floats, start: Ints, cut: Ints, stop: Ints, copies: float = 1.0) -> Floats:
-    """(..., series, models), from steps [start, stop) with a break allowed at `cut`.
+def log_likelihood(energy: Floats, runs: Ints, copies: float = 1.0) -> Floats:
+    """(..., series, models), from (runs, 2, ...) ranges [start, stop) of steps. The mean may jump between two runs.
 
     `copies` is the number of independent series that the energy is the mean of.
     """
     total, count = np.zeros(()), np.zeros(())
-    for begin, end in ((start, cut), (cut, stop)):
-        skipped = np.minimum(begin[..., None] + 2 * SCALES - 1, end[..., None])
+    for begin, end in runs:
+        skipped = np.minimum(np.add.outer(begin, 2 * SCALES - 1), end[..., None])
         total = total + energy[end] - energy[skipped, :, np.arange(len(SCALES))].swapaxes(-1, -2)
         count = count + end[..., None] - skipped
     independent = copies * count * np.minimum(1, OVERLAP_GAIN / (2 * SCALES))
@@ -88,7 +88,7 @@ def log_likelihood(energy: Floats, start: Ints, cut: Ints, stop: Ints, copies: f
 
 def inflation(energy: Floats, cut: int, steps: Ints, prior: Floats = LOG_PRIOR, copies: float = 1.0) -> Floats:
     """(..., series): the expected `shock_variance` for sums of so many steps, given all of a series' energy."""
-    logs = log_likelihood(energy, np.array(0), np.array(cut), np.array(len(energy) - 1), copies) + prior
+    logs = log_likelihood(energy, np.array([[0, cut], [cut, len(energy) - 1]]), copies) + prior
     weights = np.exp(logs - logs.max(axis=-1, keepdims=True))
     result: Floats = shock_variance(steps) @ (weights / weights.sum(axis=-1, keepdims=True)).T
     return result

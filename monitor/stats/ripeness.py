@@ -21,7 +21,8 @@ BASELINE_LAG_STEPS = 60
 NEGLIGIBLE_BIAS = 0.02
 TOLERABLE_BIAS = 0.1  # about the smallest shift that pages
 PATIENCE_STEPS = 32  # how long outcomes that are missing for no known reason hold steps back: one monthly batch
-LEARNING_STEPS = 180  # the wait follows this many of the newest steps
+LEARNING_STEPS = 120  # the wait is learned from this many steps, and the later ones whose outcomes may yet come
+LONGEST_REACH_STEPS = 4096  # at most so many of the latter
 PROMPT_STEPS = 0.25  # with a wait this short, the open step belongs to the window
 QUIET_FACTOR = 4  # outcomes have ended once none has come for this many times the wait
 PLAUSIBLE_LOGITS = 0.3  # resolved pairs this near their forecasts do not look like one class arriving first
@@ -89,6 +90,10 @@ class Ripener:
         coverage = resolved / max(float(emitted[window].sum()), resolved) if resolved else 0.0
         return Ripeness(int(steps[ripe - 1]), int(steps[settled - 1]) if settled else None, wait_ms, coverage)
 
+    def doubt(self) -> None:
+        """Learn the wait again at the next update: outcomes have come later than it allowed for."""
+        self._learned_at = -np.inf
+
     def _count_ripe(self, steps: Ints, sums: dict[str, Floats]) -> int:
         old = 0 if self._judged_until is None else int(steps.searchsorted(self._judged_until, "right"))
         return old + _leading(_is_complete(sums["n"][old:], sums["emitted"][old:], sums["positives"][old:]))
@@ -121,11 +126,12 @@ class Ripener:
     def _learn(self, history: History, steps: Ints, sums: dict[str, Floats], first: float) -> None:
         # Forecasts may be read far ahead of their outcomes; those from after the clock say nothing of delays.
         stop = max(1, int(steps.searchsorted(self.clock, "right")))
-        recent = slice(max(0, stop - LEARNING_STEPS), stop)
+        longest = self._join.max_wait / history.step_ms
+        recent = slice(max(0, stop - LEARNING_STEPS - int(min(longest, LONGEST_REACH_STEPS))), stop)
         steps, n, positives = steps[recent], sums["n"][recent], sums["positives"][recent]
         emitted = np.maximum(sums["emitted"][recent], n)
         if self._join.horizon is None:
-            wait = min(_measure_wait(history, steps, emitted, first, self.clock), self._join.max_wait / history.step_ms)
+            wait = min(_measure_wait(history, steps, emitted, first, self.clock), longest)
         else:
             wait = self._join.horizon / history.step_ms
         old = int(steps.searchsorted(self.clock - wait - 1, "right"))
@@ -138,7 +144,7 @@ class Ripener:
         is_believed = (
             self._join.horizon is not None
             or missing <= TOLERABLE_BIAS * self.rarer_share * resolved + 1e-6
-            or age > min(wait + PATIENCE_STEPS, self._join.max_wait / history.step_ms)
+            or age > min(wait + PATIENCE_STEPS, longest)
             or (age > QUIET_FACTOR * wait and _looks_unbiased(history, steps[: (known.stop + 1) // 2]))
         )
         self.wait_steps = wait if is_believed else None
@@ -184,7 +190,7 @@ def _measure_wait(history: History, steps: Ints, emitted: Floats, first: float, 
     reached = np.maximum(np.interp(clock - _BUCKET_STARTS, knots, counts), np.maximum(arrivals, 1e-9))
     from_here_on = (np.array([positives, arrivals - positives]) / reached)[:, ::-1].cumsum(axis=1)[:, ::-1]
     buckets = int((from_here_on > NEGLIGIBLE_BIAS * from_here_on[:, :1] + 1e-12).any(axis=0).sum())
-    return float(DELAY_EDGES[min(max(buckets, 1), len(DELAY_EDGES)) - 1])
+    return float(DELAY_EDGES[buckets - 1]) if 0 < buckets < DELAY_BUCKETS else np.inf
 
 
 def _looks_unbiased(history: History, steps: Ints) -> bool:

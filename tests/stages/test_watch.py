@@ -280,3 +280,16 @@ def test_degenerate_streams_are_quiet(p, y, rule):
     with np.errstate(divide="raise", invalid="raise", over="raise"):
         assert watch.update(history, 100 * DAY_MS, 0) == []
         assert watch.assess(history, 100 * DAY_MS).state == "ok"
+
+
+def test_negatives_that_come_after_they_were_given_up_on_do_not_page():
+    at, p, y = busy_rows(120, change_at=999, per_day=300)
+    history, watch = History(DAY_MS), Watch(SETTINGS)
+    updates = replay(history, at, p, y, at + np.where(y, 1, 50), slots=False)
+    assert [incident for now, step in updates for incident in watch.update(history, now, step)] == []
+    assert watch.ripeness.settled == 119
+
+
+def test_a_drift_that_proves_to_be_the_calibrated_state_clears():
+    ends = [at_once(*counts((200, 1.3 * X), (400, 0.97 * X), per_day=60, seed=seed))[0].incidents for seed in range(10)]
+    assert all(incident.cleared_at for incidents in ends for incident in incidents)

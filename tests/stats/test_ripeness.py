@@ -126,3 +126,12 @@ def test_forecasts_read_ahead_of_their_outcomes_are_not_ripe():
     add_forecasts(history, at, 0.6)
     add_outcomes(history, at[at < 50], 0.6, y[at < 50], delay=1)
     assert ripeness_of(history, 9999 * DAY_MS).settled == 49
+
+
+def test_delays_of_hundreds_of_steps_are_learned():
+    _, at, y = forecasts(900, per_day=20)
+    ripeness, rate = follow(
+        at, y, at + np.where(y, 24, 480), join=JoinSettings(max_wait=Duration(2160 * DAY_MS)), tick=20
+    )[800]
+    assert 280 < ripeness.settled <= 321
+    assert rate == pytest.approx(0.6, abs=0.08)
