@@ -26,6 +26,7 @@ from monitor.kafka.joining import Joining
 from monitor.kafka.judging import Judging
 from monitor.kafka.live import Live
 from monitor.kafka.loop import Context, Loop, Task
+from monitor.kafka.memory import MemoryTrimmer
 from monitor.kafka.start import Start, ensure_start
 from monitor.kafka.tail import Tail
 from monitor.kafka.topics import Layout, ensure_topics, names
@@ -50,6 +51,7 @@ class Worker:
         self._live = Vitals(turned_at=time.time(), restoring=True)
         self._tasks: list[Task] = []
         self._threads: list[Thread] = []
+        self._trimmer = MemoryTrimmer()
         self._broker_seen_at = -float("inf")
         gc.freeze()  # keeps the pages that both processes share from being copied
         gc.set_threshold(200_000, 20, 100)  # a batch allocates many objects and no cycles
@@ -75,6 +77,7 @@ class Worker:
 
     def supervise(self, seconds: float) -> None:
         """Listen to the live process for a while. The worker ends with it, but outlasts any other stage."""
+        self._trimmer.tend(task.vitals for task in self._tasks)
         with suppress(EOFError, OSError):
             if self._pipe.poll(seconds):
                 self._live = wire.unpack(self._pipe.recv_bytes(), Vitals)
@@ -143,7 +146,9 @@ def _serve_live(settings: Settings, pipe: Connection, parents_end: Connection) -
         task = Live(Context(settings, layout, start))
         loop = Thread(target=Loop(task, stopping).run, name=task.name, daemon=True)
         loop.start()
+        trimmer = MemoryTrimmer()
         while loop.is_alive():
+            trimmer.tend([task.vitals])
             pipe.send_bytes(wire.pack(task.vitals))
             if pipe.poll(0.5 if task.vitals.joined_group else 0.1):  # only the parent's death makes it readable
                 os._exit(1)
