@@ -13,7 +13,7 @@ from tests.services.support import wait_until
 
 MOST_WORKERS = 3
 PROMISED_SECONDS = 30  # for output to resume after a kill, and for a lost broker to show
-PATIENCE_SECONDS = 240
+PATIENCE_SECONDS = 150
 SECONDS_PER_FAULT = 10  # roughly; it only spreads the story over the run
 LEAST_PER_DAY = 120
 
@@ -38,7 +38,10 @@ class Suite:
         self.traffic.start()
         return self
 
-    def __exit__(self, *_):
+    def __exit__(self, failure, *_):
+        if failure:
+            for worker in self.deployment.workers:
+                worker.abort()
         self.traffic.stop()
         self.outputs.reader.close()
 

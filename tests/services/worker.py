@@ -20,7 +20,7 @@ class Worker:
         self.listen = f"127.0.0.1:{free_port()}"
         self.url = f"http://{self.listen}"
         self.command = [*entry, "run", "--listen", self.listen, *arguments]
-        self.environment = os.environ | (environment or {})
+        self.environment = os.environ | {"PYTHONFAULTHANDLER": "1"} | (environment or {})
         self.log = log
         self.process = None
 
@@ -84,6 +84,12 @@ class Worker:
 
     def kill(self):
         self._signal_all(signal.SIGKILL)
+        self.process.wait()
+
+    def abort(self):
+        """End it with the stack of every thread in its log."""
+        self.wake()
+        self._signal_all(signal.SIGABRT)
         self.process.wait()
 
     def freeze(self):
