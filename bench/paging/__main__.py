@@ -10,7 +10,7 @@ import numpy as np
 
 from bench.paging import peers, product, worlds
 
-PARTS = ("quiet", "late", "delay", "busy")
+PARTS = ("busy", "delay", "quiet", "late")
 VOLUMES = (7, 100, 5000)
 DELAY_TARGETS = (0.8, 0.5, 0.35)
 ORACLE_AIM = 1.5

@@ -37,11 +37,13 @@ DRIFT_LOGITS = 0.5  # the size of a typical drift
 # The null includes shifts of about this much, so a page takes four times as much, however many pairs there are.
 IRRELEVANT_PROBABILITY = 0.005
 IRRELEVANT_LOGITS = 0.1  # where the rate is so low that its doubling is under two points
+RARE_RATE = 0.01  # below it the limit is halved, for points mean nothing there
 # How far a stream is from its forecasts in each shape: if it is calibrated, and (as likely) if it is not.
 OFFSET_LOGITS = np.array([[0.1, 0.4], [0.04, 0.4], [0.04, 0.4]])
 ANY_OFFSET = 0.5  # the density of streams that are off by much more
 OFFSET_ODDS = (0.25, 8.0)  # the least and most that this counts for
-SHOCK_MARGIN = 1.35  # on the variance of shocks, which never have quite the form of any model
+# On the variance of shocks. They never have quite the form of any model, and one wild step can carry a short window.
+SHOCK_MARGIN = 1.35 * (1 + 2.5 / WINDOWS[:, None])
 # Most steps are too far from paging to be worth the noise models.
 BEST_FIT = 1.5  # a window's Bayes factor stays under this multiple of its likelihood ratio
 SCREEN = 7.0  # a window with a smaller chi-square than this adds next to nothing, and is skipped
@@ -111,7 +113,7 @@ class Series:
         terms = np.zeros(cut.shape)
         change = self.contrast(start, cut, end)
         allowed = self.is_warm(cut) & (cut >= first_cut)
-        null = design_effect * sampling_variance(change) + irrelevant_variance(change)
+        null = design_effect * sampling_variance(change) + irrelevant_variance(change.gain)
         null[..., TILT:] += change.shift[..., :TILT] ** 4 / 16  # a large move of the level is not quite linear
         squares = (change.shift**2 / null).sum(axis=-1) * allowed
         ceiling = np.exp(np.minimum(squares, 100) / 2) @ _ONSETS * BEST_FIT
@@ -179,8 +181,9 @@ def sampling_variance(change: Contrast) -> Floats:
     return change.variance * tail_factor(change)
 
 
-def irrelevant_variance(change: Contrast) -> Floats:
-    return np.minimum(IRRELEVANT_PROBABILITY**2 / (change.gain + TINY), IRRELEVANT_LOGITS**2)
+def irrelevant_variance(gain: Floats) -> Floats:
+    most = np.where(gain < RARE_RATE**2, IRRELEVANT_LOGITS / 2, IRRELEVANT_LOGITS)
+    return np.minimum(IRRELEVANT_PROBABILITY**2 / (gain + TINY), most**2)
 
 
 def _bayes_factors(shift: Floats, null: Floats, shocks: Array, log_weights: Floats) -> Floats:

@@ -12,7 +12,7 @@ import numpy as np
 from monitor.arrays import Floats, Ints, Mask
 from monitor.stats.bins import BANDS
 from monitor.stats.contrast import PAIRS, RESIDUAL, SHAPES, TINY, rate_of, shapes_of
-from monitor.stats.detector import IRRELEVANT_LOGITS, IRRELEVANT_PROBABILITY
+from monitor.stats.detector import irrelevant_variance
 from monitor.stats.history import SLOTS_PER_STEP, History, effective_share
 
 BUSY_PAIRS = 500  # in a step; with fewer, part of a step says too little
@@ -21,7 +21,8 @@ PAST_STEPS = 28
 WARM_UP_STEPS = 4  # the first is the baseline of the second, so three show how far windows wander
 CHANCE_ERRORS = 6.0  # sampling noise passes this less than once in a century of looks
 # Where windows wander by more than chance, a few weeks say little about how far they can go, and a few days less.
-WANDER_ERRORS = 9.0
+WANDER_ERRORS = 15.0
+UNSEEN_WANDER = 0.2  # a mean squared score passes 1 by this much through chance alone
 WANDER_DOUBT = 20.0  # more errors, divided by the steps seen
 PEAK_FACTOR = 2.0  # times a peak that comes every day, such as one bad hour
 LOGITS: Floats = np.arange(BANDS) - BANDS / 2 + 0.5
@@ -88,9 +89,11 @@ class Looks:
     def _limits(self, precision: Floats) -> Floats:
         past = [seen.spread for seen in self._seen.values() if seen.spread is not None]
         beyond_chance, usual_precision, peak = np.mean(past, axis=0)
+        wandering = np.maximum(beyond_chance - UNSEEN_WANDER, 0)
         # In squared logits. A shock that moves the long windows, where it is easier to see, moves the short ones too.
-        wander = np.maximum.accumulate(np.maximum(beyond_chance / (usual_precision + TINY), 0)[::-1])[::-1]
-        limits = CHANCE_ERRORS**2 + (WANDER_ERRORS + WANDER_DOUBT / len(past)) ** 2 * wander * precision
+        wander = np.maximum.accumulate((wandering / (usual_precision + TINY))[::-1])[::-1]
+        sharing = 1 + wandering[-1]  # shared outcomes widen short windows as much as the longest
+        limits = CHANCE_ERRORS**2 * sharing + (WANDER_ERRORS + WANDER_DOUBT / len(past)) ** 2 * wander * precision
         return np.maximum(limits, PEAK_FACTOR**2 * peak)
 
 
@@ -130,10 +133,9 @@ def _score_windows(baseline: Floats, sums: Floats, design_effect: float) -> tupl
     trailing = _trailing(by_slot)
     score, information = trailing[..., :SHAPES], np.maximum(trailing[..., SHAPES:], TINY)
     gain = basis**2 @ (known * spread**2) / (known.sum() + TINY)
-    irrelevant = np.minimum(IRRELEVANT_PROBABILITY**2 / (gain + TINY), IRRELEVANT_LOGITS**2)
     skew = np.abs(basis**3 * (1 - 2 * rate)) @ weight
     variance = design_effect * (information + skew * np.abs(score) / 3)
-    variance += information**2 * (irrelevant + design_effect / (known @ spread + TINY))
+    variance += information**2 * (irrelevant_variance(gain) + design_effect / (known @ spread + TINY))
     return score**2 / (variance + 1), information**2 / (variance + 1)
 
 

@@ -124,7 +124,7 @@ def find_recovery(
     chance = np.maximum(whole, np.vecdot(by_band**2, pairs * moved * (1 - moved)))
     doubt = whole**2 * drift.variance[..., LEVEL] * design_effect / size  # of the shift itself
     is_sure = gone > RECOVERY_ERRORS * np.sqrt(inflation * chance + doubt / 4)
-    is_complete = (recent.shift**2 < LEFT_OVER_ERRORS**2 * (variance + irrelevant_variance(recent))).all(axis=-1)
+    is_complete = (recent.shift**2 < LEFT_OVER_ERRORS**2 * (variance + irrelevant_variance(recent.gain))).all(axis=-1)
     # A blip, or a false page, is too slight to be told from its own absence. It ends when it has not been seen since.
     is_sure |= is_complete & (cut == paged + 1) & (length >= np.clip(2 * (paged + 1 - onset), *UNSEEN_STEPS))
     is_small = (recent.shift**2).sum(axis=-1) < RECOVERED_SHARE**2 * size

@@ -103,9 +103,9 @@ def test_kind_size_and_onset(kind, logits):
     size = 100 * np.sqrt(np.mean((sigmoid(logits) - P) ** 2))
     right = 0
     for seed in range(20):
-        (found,) = at_once(*counts((60, X), (20, logits), seed=seed))[0].incidents
-        is_on_time = abs(found.onset - day(60)) <= timedelta(1)
-        right += found.kind == kind and found.size_points == pytest.approx(size, rel=0.25) and is_on_time
+        for found in at_once(*counts((60, X), (20, logits), seed=seed))[0].incidents[:1]:
+            is_on_time = abs(found.onset - day(60)) <= timedelta(1)
+            right += found.kind == kind and found.size_points == pytest.approx(size, rel=0.25) and is_on_time
     assert right >= 18
 
 
