@@ -17,7 +17,7 @@ from monitor import wire
 from monitor.errors import CalmonError, StoredDataError
 from monitor.kafka import clients
 from monitor.kafka.loop import Context
-from monitor.kafka.session import Position, Session
+from monitor.kafka.session import Session
 from monitor.kafka.start import MEND, Partition, offset_of
 from monitor.stages.parcels import RECORD_BYTES
 
@@ -55,15 +55,15 @@ class Changelog(Generic[State]):
         self._cost = 0  # of loading what was written since the last snapshot began
         self._trimmed_at = time.monotonic()
 
-    def restore(self, position: Position) -> Iterator[None]:
+    def restore(self, session: Session) -> Iterator[None]:
         """Load the state as of the committed position, unless that is the state in hand."""
-        expected = int(position.note or 0)
+        expected = int(session.positions[self._source].note or 0)
         if self._number == expected:
             return
         self.state, self._number, self._cost = self._new(), None, 0
         replay = _Replay(self.state, self._new)
         try:
-            for messages in self._read():
+            for messages in self._read(self._end(session)):
                 for message in messages:
                     replay.take(message.key() or b"", message.value() or b"")
                 yield
@@ -87,11 +87,11 @@ class Changelog(Generic[State]):
             self._snapshot(session)
         committed = session.positions[self._source].committed
         if committed and time.monotonic() - self._trimmed_at > _TRIM_INPUT_SECONDS:
-            self._trim(self._source, committed[0])
+            self._trim(session, self._source, committed[0])
             self._trimmed_at = time.monotonic()
 
     def _snapshot(self, session: Session) -> None:
-        begins_at = offset_of(self._context.admin, self._partition, latest=True) if self._context.layout.trims else 0
+        begins_at = self._end(session)
         self._cost = committed_cost = 0
         self._append(session, _SNAPSHOT_BEGINS, b"")
         for part in self.state.snapshot():
@@ -102,7 +102,7 @@ class Changelog(Generic[State]):
         self._append(session, _SNAPSHOT_ENDS, b"")
         session.commit()
         self._cost = min(self._cost, self.state.nbytes)
-        self._trim(self._partition, begins_at)
+        self._trim(session, self._partition, begins_at)
 
     def _append(self, session: Session, kind: int, value: bytes) -> None:
         assert self._number is not None
@@ -113,22 +113,23 @@ class Changelog(Generic[State]):
         self._cost += len(value) + _RECORD_COST_BYTES
         session.positions[self._source].note = str(self._number)
 
-    def _trim(self, partition: Partition, offset: int) -> None:
+    def _trim(self, session: Session, partition: Partition, offset: int) -> None:
         if not self._context.layout.trims:
             return
         assert offset >= 0  # to Kafka, -1 means everything
         try:
-            self._context.admin.list_topics(partition[0], 5)  # nothing else refreshes a stale leader
-            for answer in self._context.admin.delete_records(
-                [TopicPartition(*partition, offset)], request_timeout=5
-            ).values():
-                answer.result()
+            session.admin.list_topics(partition[0], 5)  # nothing else refreshes a stale leader
+            (answer,) = session.admin.delete_records([TopicPartition(*partition, offset)], request_timeout=5).values()
+            clients.result_of(answer)
         except KafkaException as exception:  # it costs only disk, and the next trim makes up for it
+            del session.admin
             log.warning("cannot trim %s: %s", partition[0], clients.describe(exception.args[0], self._context.settings))
 
-    def _read(self) -> Iterator[list[Message]]:
+    def _end(self, session: Session) -> int:
+        return offset_of(session.admin, self._partition, latest=True) if self._context.layout.trims else 0
+
+    def _read(self, end: int) -> Iterator[list[Message]]:
         settings = self._context.settings
-        end = offset_of(self._context.admin, self._partition, latest=True) if self._context.layout.trims else 0
         if not end:
             return
         wide = {"max.partition.fetch.bytes": 8 * 2**20, "queued.max.messages.kbytes": 16_384, "fetch.wait.max.ms": 20}

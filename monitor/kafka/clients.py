@@ -1,8 +1,10 @@
 """Kafka clients with the user's `kafka.*` properties, and Kafka's errors as lines that a user can act on."""
 
 import logging
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -49,7 +51,7 @@ class _Troubles:
     """The connection errors of one client: kept until it has connected, and logged now and then after that."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings, self._logged_at = settings, dict[int, float]()
+        self._settings, self._logged, self._logged_since = settings, set[str](), time.monotonic()
         self.errors: list[KafkaError] = []
         self.has_connected = False
 
@@ -58,8 +60,11 @@ class _Troubles:
             return
         if not self.has_connected:
             self.errors.append(error)
-        elif time.monotonic() >= self._logged_at.get(error.code(), -_REPEAT_SECONDS) + _REPEAT_SECONDS:
-            self._logged_at[error.code()] = time.monotonic()
+            return
+        if time.monotonic() - self._logged_since > _REPEAT_SECONDS:
+            self._logged, self._logged_since = set(), time.monotonic()
+        if (kind := re.sub(r"\d+|\(after .*", "", error.str())) not in self._logged:  # whichever broker, and whenever
+            self._logged.add(kind)
             log.warning("trouble with Kafka: %s", describe(error, self._settings))
 
 
@@ -80,6 +85,18 @@ def consumer(settings: Settings, extra: Properties | None = None) -> Consumer:
         "fetch.queue.backoff.ms": 10,
     }
     return _client(Consumer, settings, defaults | dict(extra or {}))
+
+
+def new_admin(settings: Settings) -> AdminClient:
+    return _client(AdminClient, settings, {})
+
+
+def result_of(answer: Future[Any]) -> Any:
+    """An admin call's result. One that meets a broker's restart may never be answered, whatever its own timeout."""
+    try:
+        return answer.result(2 * TIMEOUT_SECONDS)
+    except TimeoutError:
+        raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "the broker did not answer")) from None
 
 
 def connect(settings: Settings) -> AdminClient:

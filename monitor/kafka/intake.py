@@ -48,7 +48,7 @@ class Intake(Task):
             at.backlog_until = ends[number] if number < len(ends) else 0
             at.stop = None if is_outcomes else at.backlog_until
             if at.offset < at.backlog_until:
-                earliest = offset_of(self.context.admin, (topic, number), latest=False)
+                earliest = offset_of(session.admin, (topic, number), latest=False)
                 at.offset = max(at.offset, min(earliest, at.backlog_until))
             yield
 

@@ -30,8 +30,8 @@ class Joining(Task):
     def take_over(self, session: Session) -> Iterator[None]:
         numbers = [number for _, number in session.positions]
         self._logs, self._told = {number: self._logs.get(number) or self._changelog(number) for number in numbers}, {}
-        for (_, number), position in list(session.positions.items()):
-            yield from self._logs[number].restore(position)
+        for number in numbers:
+            yield from self._logs[number].restore(session)
             self._logs[number].state.budget_bytes = self.settings.join.max_memory // len(numbers)
         self._note_size()
 

@@ -71,7 +71,7 @@ class Judging(Task):
             self.vitals.state_bytes = 0
             return
         yield from self._feed.catch_up()
-        yield from self._log.restore(session.positions[self._source])
+        yield from self._log.restore(session)
 
     def step(self, session: Session, batch: Batch, now_ms: int) -> None:
         judge = self._log.state

@@ -4,11 +4,9 @@ import logging
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from threading import Event
 
 from confluent_kafka import KafkaException
-from confluent_kafka.admin import AdminClient
 
 from monitor.errors import CalmonError, UnavailableError
 from monitor.kafka import clients
@@ -25,15 +23,11 @@ _OUTAGE_PAUSE_SECONDS = 3
 _COMMIT_OFFSETS_SECONDS = 10  # where only transaction markers or heartbeats were read
 
 
-@dataclass
+@dataclass(frozen=True)
 class Context:
     settings: Settings
     layout: Layout
     start: Start
-
-    @cached_property
-    def admin(self) -> AdminClient:
-        return clients.connect(self.settings)
 
 
 class Task:
@@ -97,7 +91,7 @@ class Loop:
         except KafkaException as exception:
             cause = clients.describe(exception.args[0], settings)
             if exception.args[0].code() in clients.REFUSALS:
-                raise CalmonError(first_denial(settings, task.context.admin) or cause) from None
+                raise CalmonError(first_denial(settings, session.admin) or cause) from None
             log.warning("stage %s starts again from its last commit: %s", task.name, cause)
             self._vitals.aborts += 1
             task.forget()

@@ -5,10 +5,12 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import groupby
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient
 
 from monitor.errors import StoredDataError
 from monitor.kafka import clients
@@ -89,6 +91,11 @@ class Session:
                 "retry.backoff.ms": 5,
             },
         )
+
+    @cached_property
+    def admin(self) -> AdminClient:
+        """The session's own, so that one which has stopped answering is replaced with the rest."""
+        return clients.new_admin(self._settings)
 
     def open(self, topics: Sequence[str]) -> None:
         self._consumer.subscribe(list(topics), self._on_assign, self._on_revoke, self._on_revoke)

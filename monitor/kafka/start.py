@@ -93,7 +93,7 @@ def offset_of(admin: AdminClient, partition: Partition, latest: bool) -> int:
     while True:
         (answer,) = admin.list_offsets({TopicPartition(*partition): spec}, request_timeout=5).values()
         try:
-            if (offset := int(answer.result().offset)) < 0:  # what a broker that went away mid-request leaves
+            if (offset := int(clients.result_of(answer).offset)) < 0:  # what a broker that went away mid-request leaves
                 raise KafkaException(KafkaError(KafkaError._TRANSPORT, f"no offset for topic {partition[0]}"))
             return offset
         except KafkaException as exception:

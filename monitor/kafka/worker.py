@@ -15,6 +15,7 @@ from multiprocessing.connection import Connection
 from threading import Event, Thread
 
 from confluent_kafka import KafkaException
+from confluent_kafka.admin import AdminClient
 from msgspec.structs import replace
 
 from monitor import wire
@@ -68,12 +69,11 @@ class Worker:
         admin = clients.connect(settings)
         layout = layout or ensure_topics(settings, admin)
         context = Context(settings, layout, ensure_start(settings, admin, layout.shards))
-        context.admin = admin
         self._pipe.send_bytes(wire.pack((settings.brokers, layout, context.start)))
         self._tasks = [Intake(context), Joining(context), Judging(context)]
         self._threads = [_in_background(Loop(task, self.stopping).run, task.name) for task in self._tasks]
         self._threads.append(_in_background(self._follow_reports, "reports"))
-        _in_background(lambda: self._probe(context), "probe")
+        _in_background(lambda: self._probe(admin), "probe")
 
     def supervise(self, seconds: float) -> None:
         """Listen to the live process for a while. The worker ends with it, but outlasts any other stage."""
@@ -119,11 +119,11 @@ class Worker:
                     self._board.take(message)
                 self._has_report = tail.has_reached_end
 
-    def _probe(self, context: Context) -> None:
+    def _probe(self, admin: AdminClient) -> None:
         while True:
             with suppress(KafkaException):
-                context.admin.poll(0)
-                context.admin.list_topics(context.settings.predictions, _PROBE_SECONDS)
+                admin.poll(0)
+                admin.list_topics(self._settings.predictions, _PROBE_SECONDS)
                 self._broker_seen_at = time.monotonic()
             if self.stopping.wait(_PROBE_SECONDS / 2):
                 return
