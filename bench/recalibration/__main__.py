@@ -102,9 +102,9 @@ def main():
     if not has_study:
         print("The design study's scenarios are absent, and are skipped.")
     sets = {"study": (drifting_study, quiet_study)} if has_study else {}
-    for title, (drifting, quiet) in (sets | {"held-out families": (drifting_own, quiet_own)}).items():
+    for title, (drifting, quiet) in (sets | {"other families": (drifting_own, quiet_own)}).items():
         if options.only in (None, "regret"):
-            print_regret(title, drifting(options.seed)[some], methods)
+            print_regret(title, drifting(options.seed)[some], methods | {"late oracle": peers.late_oracle})
         if options.only in (None, "harm"):
             print_harm(title, {name: makers[some] for name, makers in quiet(options.seed).items()})
     if options.only in (None, "real"):

@@ -55,6 +55,13 @@ def online_platt(world):
     return served
 
 
+def late_oracle(world):
+    """The best monotone table, told the truth as soon as one whole day could be fitted and the next could test it."""
+    weights = world.n.sum(axis=0) + 1e-9
+    best = np.array([isotonic_regression(truth, weights=weights).x for truth in world.truth])
+    return np.vstack([np.tile(world.p, (world.delay + 2, 1)), best])[: len(best)]
+
+
 def design_study(world):
     """The study's own method, which calmon's was to match. It is slow, so it runs on request."""
     module = study("recalibrator")
