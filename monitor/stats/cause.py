@@ -27,9 +27,10 @@ CAUSE_OF: dict[Part, Cause] = {"model": "model_change", "prompt": "prompt_edit",
 MIN_DOUBT_STEPS, MAX_DOUBT_STEPS = 21, 180  # how long before its estimated onset a drift may have begun
 BASELINE_STEPS = 90  # before the earliest possible onset
 FOLLOW_UP_STEPS = 60  # after the page; later pairs say little about how it began
-# Prior odds of a lone change against a drift from outside in any one step. Each other change of its kind nearby is a
-# rival and a sign that such changes are routine, so the odds fall with the square of their number, down to a floor.
+# Prior odds of a lone change against a drift from outside in any one step. Each other change of its kind is a rival and
+# a sign that such changes are routine, so the odds fall with the square of their number in RIVAL_STEPS, to a floor.
 LONE_CHANGE_ODDS, ROUTINE_CHANGE_ODDS = 250.0, 3.0
+RIVAL_STEPS = 120
 SAME_TIME_LOG_ODDS = 1.0  # two changes whose support is this close cannot be told apart
 MIX_Z = 2.5
 # A changed mix is the cause if under half of the shift is left within groups. A page tends to come with a run of bad
@@ -94,7 +95,8 @@ class _Inquiry:
         log_odds = {}
         for what in VERSIONED:
             nearby = [h for h in self.handovers if h.what == what and start <= h.step <= self.last]
-            rivals = max(1, sum(not handover.completes for handover in nearby))
+            begun = sum(not handover.completes for handover in nearby)
+            rivals = max(1, begun * RIVAL_STEPS / max(RIVAL_STEPS, self.last - start))
             prior = log(max(LONE_CHANGE_ODDS / rivals**2, ROUTINE_CHANGE_ODDS))
             versions = self._groups(what)
             for handover in nearby:
