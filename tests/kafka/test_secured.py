@@ -64,8 +64,8 @@ class Installation(Deployment):
         self.produce(self.outcomes, [{"run_id": i, "outcome_at_horizon": i % 2} for i in ids])
 
     def succeeds(self, *arguments):
-        done = self.calmon(*arguments)
-        assert done.returncode == 0, done.stdout + done.stderr
+        done = CliRunner().invoke(main, [*map(str, arguments), *self.flags], catch_exceptions=False)
+        assert done.exit_code == 0, done.output
         return done.stdout
 
     def assert_refused(self, *arguments):
