@@ -66,7 +66,7 @@ def show(name: str, cost: Cost) -> Cost:
     return cost
 
 
-def audit(name: str, log: Path, folder: Path, runs: int, pairs: int) -> Cost:
+def audit(name: str, log: Path, folder: Path, pairs: int, runs: int = 1) -> Cost:
     command = [sys.executable, "-m", "monitor", "audit", log, "--json", "--html", folder / "calmon.html"]
     cost, printed = measure(command, runs)
     if (joined := json.loads(printed)["counts"]["joined"]) != pairs:
@@ -89,24 +89,24 @@ def judge(name: str, value: float, limit: float) -> bool:
 
 @click.command(help=__doc__)
 @click.option("--rows", default=1_000_000, show_default=True)
-@click.option("--runs", default=3, show_default=True)
+@click.option("--runs", default=3, show_default=True, help="Of each side of the comparison. The other audits run once.")
 def main(rows: int, runs: int) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         log = write_log(folder / "log.csv", rows)
-        ours = audit(f"{rows:,} rows of CSV", log, folder, runs, rows)
+        ours = audit(f"{rows:,} rows of CSV", log, folder, rows, runs)
         peer = [nannyml_python(), Path(__file__).with_name("audit_nannyml.py"), log, folder / "nannyml.html"]
         theirs = {
             name: show(f"NannyML, {name}", measure([*peer, *metrics], runs)[0])
             for name, metrics in PEER_REPORTS.items()
         }
-        large = audit(f"{10 * rows:,} rows of CSV", write_log(log, 10 * rows), folder, runs, 10 * rows)
-        audit(f"{rows:,} rows of CSV, shuffled", write_log(log, rows, "ORDER BY hash(i)"), folder, runs, rows)
+        large = audit(f"{10 * rows:,} rows of CSV", write_log(log, 10 * rows), folder, 10 * rows)
+        audit(f"{rows:,} rows of CSV, shuffled", write_log(log, rows, "ORDER BY hash(i)"), folder, rows)
         for form in ("csv.gz", "jsonl", "parquet"):
-            audit(f"{rows:,} rows of {form}", write_log(folder / f"log.{form}", rows), folder, runs, rows)
-        audit("1,000 rows over a year", write_log(log, 1000), folder, runs, 1000)
+            audit(f"{rows:,} rows of {form}", write_log(folder / f"log.{form}", rows), folder, rows)
+        audit("1,000 rows over a year", write_log(log, 1000), folder, 1000)
         if NFL.exists():
-            audit("a century of NFL games", NFL, folder, runs, 16_494)
+            audit("a century of NFL games", NFL, folder, 16_494)
     print()
     met = [judge("CPU time at ten times the rows", large.cpu_seconds / ours.cpu_seconds, LARGEST_GROWTH)]
     for name, cost in theirs.items():
