@@ -32,8 +32,7 @@ def ensure_registry(settings: Settings) -> bool:
     admin, wanted = clients.connect(settings), [topics.names(settings).calibrators]
     if topics.partition_counts(admin, settings, wanted):
         return False
-    topics._create(admin, settings, wanted, {})
-    topics._await_topics(admin, settings, wanted)
+    topics.create_topics(admin, settings, wanted, {})
     return True
 
 

@@ -3,10 +3,12 @@
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import groupby
+from threading import Thread
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
@@ -179,7 +181,7 @@ class Session:
             produce(*record)
         # 3. Add the offsets, under this member's generation.
         membership = self._consumer.consumer_group_metadata()
-        self._patiently(lambda seconds: self._producer.send_offsets_to_transaction(offsets, membership, seconds))
+        self._patiently(partial(_abandonable, self._producer.send_offsets_to_transaction, offsets, membership))
         # 4. Flush and commit. A record that was not delivered fails the commit.
         self._patiently(self._producer.commit_transaction)
         self._in_transaction, self.committed_at = False, time.monotonic()
@@ -239,6 +241,27 @@ class Session:
                     raise
                 self._vitals.turned_at = time.time()
                 time.sleep(0.05)
+
+
+def _abandonable(call: Callable[..., None], *arguments: Any) -> None:
+    """Call on a thread that can be left behind.
+
+    After a broker's restart, librdkafka's send_offsets_to_transaction may never return, whatever its timeout. The loop
+    would then hold its whole group. The transaction of an abandoned call is never committed.
+    """
+    answer: Future[None] = Future()
+
+    def run() -> None:
+        try:
+            answer.set_result(call(*arguments))
+        except Exception as error:
+            answer.set_exception(error)
+
+    Thread(target=run, name="offsets", daemon=True).start()
+    try:
+        answer.result(2 * _CALL_SECONDS)
+    except TimeoutError:
+        raise KafkaException(KafkaError(KafkaError._FAIL, "the Kafka client has stopped answering")) from None
 
 
 def _runs(messages: list[Message]) -> Iterator[tuple[Partition, list[Message]]]:

@@ -77,8 +77,7 @@ def ensure_topics(settings: Settings, admin: AdminClient | None = None) -> Layou
         if topic not in counts:
             raise CalmonError(f"topic {topic} does not exist: create it, or name another with {flag}")
     if missing := [topic for topic in (*outputs, *wanted) if topic not in counts]:
-        _create(admin, settings, missing, counts)
-        counts = _await_topics(admin, settings, [*inputs, *outputs, *wanted])
+        counts |= create_topics(admin, settings, missing, counts)
     configs = topic_configs(admin, settings, [*outputs, *wanted])
     if problems := problems_of(settings, counts, configs):
         raise UsageError(problems[0])
@@ -149,6 +148,8 @@ def new_topics(admin: AdminClient, settings: Settings, missing: list[str], count
         if spec := specs(settings).get(topic):
             partitions, config = spec.partitions or shards, spec.required | spec.preferred
             config["max.message.bytes"] = str(2**20)
+        elif topic != settings.output:  # an input, for `send` and `feed`
+            partitions, config = settings.topics.partitions, {}
         else:
             partitions = counts.get(settings.predictions, settings.topics.partitions)
             config = {"max.message.bytes": str(settings.limits.record_size + 2**16)}  # room for key, headers and ours
@@ -156,26 +157,20 @@ def new_topics(admin: AdminClient, settings: Settings, missing: list[str], count
     return new
 
 
-def _create(admin: AdminClient, settings: Settings, missing: list[str], counts: dict[str, int]) -> None:
+def create_topics(admin: AdminClient, settings: Settings, missing: list[str], counts: dict[str, int]) -> dict[str, int]:
+    """Returns their partition counts. `counts` are those of the topics that exist."""
     if not settings.topics.create:
         raise CalmonError(f"topic {missing[0]} does not exist and topics.create is false: calmon doctor lists them all")
     new = new_topics(admin, settings, missing, counts)
-    _create_all(admin, settings, new)
-
-
-def _create_all(admin: AdminClient, settings: Settings, new: list[NewTopic]) -> None:
     for topic, answer in admin.create_topics(new, request_timeout=3 * TIMEOUT_SECONDS).items():
         try:
             answer.result()
         except KafkaException as exception:
             if exception.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:  # another worker was first
                 raise CalmonError(f"cannot create topic {topic}: {describe(exception.args[0], settings)}") from None
-
-
-def _await_topics(admin: AdminClient, settings: Settings, topics: list[str]) -> dict[str, int]:
     deadline = time.monotonic() + 3 * TIMEOUT_SECONDS
-    while len(counts := partition_counts(admin, settings, topics)) < len(topics):
+    while len(counts := partition_counts(admin, settings, missing)) < len(missing):
         if time.monotonic() > deadline:
-            raise CalmonError(f"topic {next(t for t in topics if t not in counts)} was created but has not appeared")
+            raise CalmonError(f"topic {next(t for t in missing if t not in counts)} was created but has not appeared")
         time.sleep(0.1)
     return counts

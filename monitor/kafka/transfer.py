@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 
 from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Message, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka.admin import AdminClient
 
 from monitor.arrays import Ints
 from monitor.errors import CalmonError
 from monitor.kafka import clients
 from monitor.kafka.arrivals import Arrivals
 from monitor.kafka.start import offset_of
-from monitor.kafka.topics import partition_counts
+from monitor.kafka.topics import create_topics, partition_counts
 from monitor.records.fields import BACKFILL_HEADER, SIDES, Side
 from monitor.records.logs.backfill import Record
 from monitor.records.messages import MessageDecoder
@@ -116,12 +116,6 @@ def create_inputs(settings: Settings, admin: AdminClient) -> list[str]:
     inputs = settings.predictions, settings.outcomes
     existing = partition_counts(admin, settings, inputs)
     missing = [topic for topic in inputs if topic not in existing]
-    if missing and not settings.topics.create:
-        raise CalmonError(f"topic {missing[0]} does not exist and topics.create is false")
-    for topic in missing:
-        new = NewTopic(topic, settings.topics.partitions, settings.topics.replication or -1)
-        try:
-            admin.create_topics([new], request_timeout=3 * clients.TIMEOUT_SECONDS)[topic].result()
-        except KafkaException as exception:
-            raise CalmonError(f"cannot create topic {topic}: {clients.describe(exception.args[0], settings)}") from None
+    if missing:
+        create_topics(admin, settings, missing, existing)
     return missing

@@ -25,7 +25,7 @@ _BACKFILL_GRACE_SECONDS = 15  # an old forecast gets this long for its outcome t
 _THIN_TO, _RECOVER_BELOW = 0.8, 0.5  # shares of the memory budget
 _RECOVER_EVERY_MS = 10 * MINUTE_MS
 _COMPACT_AT = 0.2  # share of rows that are forgotten
-_SWEEP_MS_PER_ROW = 0.01  # a sweep for expiry costs about 10 ns a row, so this keeps it to a thousandth of a core
+_SWEEP_MS_PER_ROW = 0.1  # between sweeps for expiry, which cost about 50 ns a row
 _SNAPSHOT_ROWS = 8000
 
 

@@ -43,7 +43,7 @@ def stream_report(
         warnings=[
             *_stream_notices(judge, stream),
             *assessment.notices,
-            *score_notices(history, overall, window, windows),
+            *(notice for notice in score_notices(history, overall, window, windows) if not _is_implied(notice, stream)),
             *calibrator_notices,
             *cause_notices,
         ],
@@ -108,6 +108,10 @@ def _join_health(stream: Stream) -> JoinHealth:
         newest_forecast=newest_forecast,
         newest_outcome=newest_outcome,
     )
+
+
+def _is_implied(notice: Notice, stream: Stream) -> bool:
+    return notice.code == "unstable_coefficients" and any(i.cleared_at is None for i in stream.watch.incidents)
 
 
 def _stream_notices(judge: Judge, stream: Stream) -> list[Notice]:
