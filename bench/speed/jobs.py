@@ -123,8 +123,9 @@ class Calmon(Job):
         if not worker.running:
             raise ServiceError(f"calmon exited:\n{worker.logs()[-3000:]}")
         try:
-            return worker.report()["counts"]["joined"]
-        except httpx.HTTPError:  # still starting
+            # Asking for every stream this often would show in the worker's CPU.
+            return worker.get("/api/report?stream=stream-0").raise_for_status().json()["counts"]["joined"]
+        except httpx.HTTPError:  # still starting, or the stream is not reported yet
             return 0
 
 

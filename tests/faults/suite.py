@@ -158,6 +158,8 @@ class Suite:
 
         def is_met():
             groups = [g.group_id for g in admin.list_consumer_groups().result().valid if g.group_id.startswith(name)]
+            if not groups:  # a restarted broker is still loading them
+                return False
             return all(condition(len(g.result().members)) for g in admin.describe_consumer_groups(groups).values())
 
         wait_until(is_met, PATIENCE_SECONDS, what, 0.5)
