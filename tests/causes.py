@@ -98,7 +98,10 @@ def _days(per_day):
 
 
 def audited(name, per_day, seed):
-    log = pandas.DataFrame(simulated_log(name, per_day, seed, *_days(per_day)))
+    before, after = _days(per_day)
+    if "outcomes" in STORIES[name].event:
+        after = max(after, 60)  # steps that lack outcomes are held back for a month, in case a batch is on its way
+    log = pandas.DataFrame(simulated_log(name, per_day, seed, before, after))
     return monitor.audit(log, settings={"calibration.method": "none"})["streams"]["default"]
 
 
