@@ -23,7 +23,7 @@ _STAMP_MARGIN_MS = 60_000
 
 
 class Live(Intake):
-    name, batch_records, linger_seconds, is_live = "calibrate", 30_000, 0.002, True
+    name, batch_records, linger_seconds, is_live = "calibrate", 8000, 0.002, True
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)

@@ -1,6 +1,7 @@
-"""Giving memory back. glibc keeps what a burst has freed, so a worker would stay as large as its largest backlog."""
+"""When glibc gives freed memory back: not between batches, which would fault it in again, but after each burst."""
 
 import ctypes
+import platform
 import time
 from collections.abc import Iterable
 
@@ -8,24 +9,26 @@ from monitor.report.vitals import Vitals
 
 _LULL_SECONDS, _LONGEST_SECONDS = 1, 60
 _LULL_RECORDS = 50  # heartbeats alone stay below this
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class MemoryTrimmer:
-    """Trims after a burst, and once a minute otherwise: sooner, the next batch would only fault the pages in again."""
-
     def __init__(self) -> None:
-        self._trim = getattr(ctypes.CDLL(None), "malloc_trim", lambda _: 0)  # other allocators return memory unasked
+        self._glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+        if self._glibc:
+            self._glibc.mallopt(_M_TRIM_THRESHOLD, 128 * 2**20)
+            self._glibc.mallopt(_M_MMAP_THRESHOLD, 16 * 2**20)
         self._looked_at = self._trimmed_at = time.monotonic()
         self._work, self._was_busy = 0, True
 
     def tend(self, loops: Iterable[Vitals]) -> None:
         now = time.monotonic()
-        if now - self._looked_at < _LULL_SECONDS:
+        if not self._glibc or now - self._looked_at < _LULL_SECONDS:
             return
         loops = list(loops)
         work = sum(vitals.records + vitals.commits for vitals in loops)
         is_busy = work - self._work > _LULL_RECORDS or any(vitals.restoring for vitals in loops)
         if (self._was_busy and not is_busy) or now - self._trimmed_at > _LONGEST_SECONDS:
-            self._trim(0)
+            self._glibc.malloc_trim(0)
             self._trimmed_at = now
         self._looked_at, self._work, self._was_busy = now, work, is_busy

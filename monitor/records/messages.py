@@ -2,6 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import repeat
+from operator import iadd, itemgetter
 from typing import Any
 
 import msgspec
@@ -66,9 +69,7 @@ class MessageDecoder:
         reasons = np.zeros(size, np.uint8)
         longest = max(map(len, filter(None, messages.values)), default=0)
         records = self._records(messages.values, reasons, longest <= self._largest)
-        flat: list[Any] = []
-        for fields in map(astuple, records):
-            flat += fields
+        flat: list[Any] = reduce(iadd, map(astuple, records), [])
         found = {name: flat[i :: len(self._names)] for i, name in enumerate(self._names)}
         columns = {}
         for role, parts in self._sources.items():
@@ -144,12 +145,11 @@ def with_output_fields(values: list[Any], served: Floats, versions: Ints, rewrit
     """
     if not values:
         return []
+    opened = map(itemgetter(slice(-1)), map(bytes.rstrip, values))
     numbers = msgspec.json.encode(served.tolist())[1:-1].split(b",")  # NaN becomes null
-    endings = {version: b',"calibrator_version":%d}' % version for version in np.unique(versions).tolist()}
-    outputs = [
-        b"".join((value.rstrip()[:-1], b',"calibrated_probability":', number, endings[version]))
-        for value, number, version in zip(values, numbers, versions.tolist(), strict=True)
-    ]
+    endings = {version: b',"calibrator_version":%d}' % version for version in set(versions.tolist())}
+    pieces = zip(opened, repeat(b',"calibrated_probability":'), numbers, map(endings.__getitem__, versions.tolist()))
+    outputs = list(map(b"".join, pieces))
     for row in rewrite:
         added = dict(zip(OUTPUT_FIELDS, (float(served[row]), int(versions[row])), strict=True))
         try:

@@ -1,6 +1,7 @@
 """What a probability, an outcome and a time may look like. Nothing is clipped or guessed."""
 
 import math
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, date, datetime
@@ -25,7 +26,10 @@ NO_TIME, BAD_TIME = -(2**63), -(2**63) + 1
 
 _FIRST_MS, _LAST_MS = -30_610_224_000_000, 253_402_214_400_000  # the years 1000 to 9999
 _SECONDS_BELOW = 1e11  # as seconds this is the year 5138, as milliseconds 1973
+_ROUNDING_MS = 5e-4  # above the error of a float, and below a microsecond
 _LONGEST_DATE = len("2020-01-31")
+_UTC_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d{1,9})?(Z|\+00:00)", re.ASCII)
+_DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 
 
 def _word(value: Any) -> str:
@@ -132,12 +136,30 @@ def _times_of_one_kind(values: Any) -> Floats | None:
     """The quick way, for columns that are all numbers or all ISO text with a zone."""
     with suppress(TypeError, ValueError, OverflowError):
         if type(values[0]) is str:
+            if (stamps := _utc_texts_of_one_width(values)) is not None:
+                return stamps
             moments = list(map(datetime.fromisoformat, values))
             if all(map(attrgetter("tzinfo"), moments)):
-                return np.floor(np.fromiter(map(datetime.timestamp, moments), np.float64, len(values)) * 1000 + 1e-3)
+                return np.floor(
+                    np.fromiter(map(datetime.timestamp, moments), np.float64, len(values)) * 1000 + _ROUNDING_MS
+                )
         elif set(map(type, values)) <= {int, float}:
             return _epoch_ms(np.array(values, np.float64))
     return None
+
+
+def _utc_texts_of_one_width(values: list[str]) -> Floats | None:
+    """Times as one program writes them: the first one's shape, with other digits. numpy reads those in place."""
+    first, text = _UTC_TIME.fullmatch(values[0]), "\n".join([*values, ""]).encode()
+    if not first:
+        return None
+    line = text[: first.end() + 1]
+    if text.translate(_DIGITS_AS_ZERO) != line.translate(_DIGITS_AS_ZERO) * len(values):
+        return None
+    if text.count(line[first.start(1) :]) != len(values):
+        return None  # some have another offset
+    without_zone = np.ndarray(len(values), f"S{first.start(1)}", text, strides=(len(line),))
+    return without_zone.astype("datetime64[ms]").astype(np.float64)
 
 
 def _time_ms(value: Any, date_offset_ms: int) -> float:
@@ -155,13 +177,13 @@ def _time_ms(value: Any, date_offset_ms: int) -> float:
         seconds = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
     except (ValueError, OverflowError):
         return math.inf
-    return math.floor(seconds * 1000 + 1e-3) + (date_offset_ms if len(text) <= _LONGEST_DATE else 0)
+    return math.floor(seconds * 1000 + _ROUNDING_MS) + (date_offset_ms if len(text) <= _LONGEST_DATE else 0)
 
 
 def _epoch_ms(numbers: Floats) -> Floats:
     """Seconds or milliseconds. A number like 20240131 is refused: as seconds it would be a day in 1970."""
     numbers = np.where((numbers >= 1000_01_01) & (numbers <= 9999_12_31), np.inf, numbers.clip(-1e18, 1e18))
-    return np.floor(np.where(np.abs(numbers) < _SECONDS_BELOW, numbers * 1000 + 1e-3, numbers))
+    return np.floor(np.where(np.abs(numbers) < _SECONDS_BELOW, numbers * 1000 + _ROUNDING_MS, numbers))
 
 
 def _checked(epoch_ms: Floats) -> Ints:

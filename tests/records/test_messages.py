@@ -1,6 +1,7 @@
 import json
 import math
 import time
+from datetime import datetime
 
 import numpy as np
 import pytest
@@ -8,9 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from monitor.errors import UsageError
+from monitor.instants import to_epoch_ms
 from monitor.records.fields import DEFAULT_FIELDS
 from monitor.records.messages import with_output_fields
-from monitor.records.values import ANNULLED, UNRESOLVED
+from monitor.records.values import ANNULLED, BAD_TIME, UNRESOLVED, parse_times
 from monitor.settings import DAY_MS, load_settings
 from monitor.stats.bins import DECILE_OF_BIN, bin_of
 from tests.records.examples import GOOD_AND_BAD, outcome, prediction
@@ -88,6 +90,17 @@ def test_one_instant_in_every_spelling(zone, monkeypatch):
         times = [decode([prediction("a", asof_ts=t) for t in batch])[0].rows["time"].tolist() for batch in batches]
     time.tzset()
     assert {instant for batch in times for instant in batch} == {1709335800000}
+
+
+@given(
+    st.lists(st.datetimes(datetime(1900, 1, 1), datetime(2025, 1, 1)), min_size=1, max_size=4),
+    st.sampled_from(["seconds", "milliseconds", "auto"]),
+    st.lists(st.sampled_from(["Z", "+00:00", "+00:00", "+02:00", "-00:30"]), min_size=1, max_size=2),
+)
+def test_a_column_of_times_is_read_as_python_reads_each(moments, precision, zones):
+    texts = [moment.isoformat(timespec=precision) + zones[i % len(zones)] for i, moment in enumerate(moments)]
+    assert parse_times(texts).tolist() == [to_epoch_ms(datetime.fromisoformat(text)) for text in texts]
+    assert parse_times([*texts, "2023-02-30" + texts[0][10:]])[-1] == BAD_TIME
 
 
 def test_old_absent_wrong_and_future_times():
