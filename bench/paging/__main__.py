@@ -1,4 +1,4 @@
-"""python -m bench.paging [--quick] [--effort N] [--seed N] [--only quiet|late|delay|busy]"""
+"""python -m bench.paging [--quick] [--effort N] [--seed N] [--only quiet|late|delay|busy|z]"""
 
 import argparse
 import itertools
@@ -10,7 +10,7 @@ import numpy as np
 
 from bench.paging import peers, product, worlds
 
-PARTS = ("busy", "delay", "quiet", "late")
+PARTS = ("busy", "delay", "quiet", "late", "z")
 VOLUMES = (7, 100, 5000)
 DELAY_TARGETS = (0.8, 0.5, 0.35)
 ORACLE_AIM = 1.5
@@ -20,6 +20,7 @@ LATE_STREAMS = 12
 TUNING_STREAMS = 24
 DRIFT_STREAMS = 2
 BUSY_STREAMS = 10
+Z_STREAMS = 60
 QUICK_EFFORT = 0.15
 STUDY_NULLS = {
     "n1": "calibrated",
@@ -28,6 +29,7 @@ STUDY_NULLS = {
     "n4": "1-day shocks",
     "n5": "5-day shocks",
 }
+Z_FAMILIES = ("no shocks", "15 share an outcome, unnamed", "fading shocks", "shocks lasting 20 days")
 UNSEEN_SHOCKS = (None, worlds.regime_shock, worlds.month_end_shock)
 
 
@@ -77,6 +79,13 @@ class Benchmark:
         print_row("  all", map(describe_rate, np.sum(totals, axis=0)))
         worst = np.max([[pages / years for pages, years in row] for row in totals], axis=0)
         print_row("  the worst", [against(rate, peers.FALSE_PAGES, 3) for rate in worst])
+
+    def z(self):
+        print_row("\nShare of decile z beyond 1.96", VOLUMES)
+        families, streams = worlds.HARD_QUIET | worlds.OTHER_QUIET, len(self.seeds(Z_STREAMS))
+        for title in Z_FAMILIES:
+            shares = [product.share_beyond(families[title], volume, streams) for volume in VOLUMES]
+            print_row(f"  {title}", [f"{share:.3f}" for share in shares])
 
     def drifting(self):
         """By group, then by (maker of quiet worlds), the makers of worlds that drift."""

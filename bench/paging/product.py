@@ -7,6 +7,7 @@ from monitor.instants import to_epoch_ms
 from monitor.settings import DAY_MS, Settings
 from monitor.stages.watch import Watch
 from monitor.stats.bins import BAND_OF_BIN, bin_of
+from monitor.stats.deciles import decile_table
 from monitor.stats.history import SLOTS_PER_STEP, History
 from monitor.stats.looks import BUSY_PAIRS
 from tests import simulated
@@ -94,3 +95,16 @@ def delay(world, slots_from=None):
     if any(paged <= worlds.CHANGE_DAY < cleared for paged, cleared in spans):
         return None
     return min((paged for paged, _ in spans if paged > worlds.CHANGE_DAY), default=judged) - worlds.CHANGE_DAY
+
+
+def share_beyond(family, volume, streams):
+    """How often a decile's z is beyond 1.96, at 90 and at 240 days."""
+    z = [
+        decile.z
+        for seed in range(streams)
+        for history in [history_of(family(volume, seed, days=240), slots_from=None)]
+        for stop in (90, 240)
+        for decile in decile_table(history, (stop - 30, stop), (stop - 90, stop - 60))
+        if decile.z is not None
+    ]
+    return np.mean(np.abs(z) > 1.96)

@@ -134,18 +134,20 @@ class Alarms:
         """End an open spell if the loaded steps from `first` on show that it is over, and measure it afresh."""
         series, design_effect = self.series, history.episodes.design_effect()
         onset, after_page = self._row(spell.onset), self._row(spell.paged + 1)
-        recovery = None
+        recovery, drifted_until = None, len(series)
         for row in range(max(self._row(first), after_page), len(series), CHUNK_STEPS):
             stop = min(row + CHUNK_STEPS, len(series))
             recovery = shift.find_recovery(series, onset, after_page - 1, row, stop, design_effect)
-            if recovery := shift.find_repair(series, onset, row, recovery.row if recovery else stop) or recovery:
+            repair = shift.find_repair(series, onset, row, recovery.row if recovery else stop)
+            if recovery := repair or recovery:
+                drifted_until = repair.row + 1 if repair else recovery.first_row
                 spell.resumed, spell.ended = int(series.steps[recovery.first_row]), int(series.steps[recovery.row])
                 spell.is_fresh_start = not recovery.is_complete
                 break
-        # The step of the onset is left out, for only part of it may have drifted.
-        drifted = onset + 1, recovery.first_row if recovery else len(series)
-        if spell.incident and drifted[1] > max(drifted[0], after_page):
-            measured = shift.describe(self._baseline(onset), series.between(*drifted))
+        if spell.incident and (recovery or drifted_until > after_page):
+            # Only part of the onset's step may have drifted, so it is left out where there are others.
+            drifted = series.between(min(onset + 1, drifted_until - 1), drifted_until)
+            measured = shift.describe(self._baseline(onset), drifted)
             spell.incident.kind, spell.incident.size_points = measured
         return recovery is not None
 

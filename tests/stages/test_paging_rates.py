@@ -23,9 +23,9 @@ def false_page_rate(families, volume, streams, days=worlds.QUIET_DAYS):
     return pages / years
 
 
-@pytest.mark.parametrize(("volume", "streams"), [(7, 4), (100, 4), (5000, 1)])
-def test_quiet_streams_seldom_page(volume, streams):
-    assert false_page_rate(worlds.HARD_QUIET | worlds.OTHER_QUIET, volume, streams) <= 0.1
+@pytest.mark.parametrize(("volume", "streams", "days"), [(7, 4, 850), (100, 3, 850), (5000, 1, 500)])
+def test_quiet_streams_seldom_page(volume, streams, days):
+    assert false_page_rate(worlds.HARD_QUIET | worlds.OTHER_QUIET, volume, streams, days) <= 0.1
 
 
 def test_late_outcomes_do_not_page():

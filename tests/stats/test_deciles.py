@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bench.paging import product, worlds
+from bench.paging import worlds
+from bench.paging.product import share_beyond
 from monitor.stats.deciles import count_drifting, decile_table
 from tests.simulated import from_counts, from_events
 
@@ -34,18 +35,6 @@ def test_z_simple_agrees_with_the_rows(drawn, seed):
         change = fmean(y - p for _, p, y in now) - fmean(y - p for _, p, y in before)
         assert decile.z_simple == pytest.approx(change / math.sqrt(observed * (1 - observed) / len(now)), abs=1e-9)
         assert decile.z is None or decile.z * change >= -1e-12
-
-
-def share_beyond(family, volume, streams):
-    z = [
-        decile.z
-        for seed in range(streams)
-        for history in [product.history_of(family(volume, seed, days=240), slots_from=None)]
-        for stop in (90, 240)
-        for decile in decile_table(history, (stop - 30, stop), (stop - 90, stop - 60))
-        if decile.z is not None
-    ]
-    return np.mean(np.abs(z) > 1.96)
 
 
 QUIET = worlds.HARD_QUIET | worlds.OTHER_QUIET
