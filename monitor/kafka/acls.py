@@ -63,7 +63,7 @@ def worker_operations(settings: Settings) -> dict[str, set[str]]:
 
 
 def describe_worker_topics(settings: Settings, admin: AdminClient) -> dict[str, Future[Any]]:
-    asked = TopicCollection(list(worker_operations(settings)))  # type: ignore[no-untyped-call]
+    asked = TopicCollection(list(worker_operations(settings)))
     return admin.describe_topics(asked, include_authorized_operations=True, request_timeout=TIMEOUT_SECONDS)
 
 

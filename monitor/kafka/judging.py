@@ -20,6 +20,7 @@ from monitor.report.document import Report
 from monitor.stages.judge import Decisions, Judge, incident_record
 from monitor.stages.parcels import Tally
 from monitor.stages.report import report_without_streams, stream_report
+from monitor.stages.steward import Members
 from monitor.stages.stream import Stream
 from monitor.stats.history import FIELDS
 
@@ -161,8 +162,7 @@ class Judging(Task):
                 basis = self._basis(stream) if sweep or stream.name in news else self._shown.get(stream.name)
                 if stream.name in news or self._shown.get(stream.name) != basis:
                     self._shown[stream.name] = basis
-                    report = None if basis == "ended" else stream_report(judge, stream, members, self._now_ms)
-                    record = report and wire.pack(board.StreamRecord(report, stream.history.episodes.design_effect()))
+                    record = None if basis == "ended" else self._record_of(stream, members)
                     self._session.send(self._names.reports, record, board.stream_key(stream.name))
                 for step in judge.take_unpublished_steps(stream) if decides else ():
                     key, value = board.step_key(stream.name, step), board.step_record(stream.history, step)
@@ -170,6 +170,10 @@ class Judging(Task):
                 yield
         if self._header is None or replace(header, generated_at=self._header.generated_at) != self._header:
             self._publish_header(header)
+
+    def _record_of(self, stream: Stream, members: Members) -> bytes:
+        report = stream_report(self._log.state, stream, members, self._now_ms)
+        return wire.pack(board.StreamRecord(report, stream.history.episodes.design_effect()))
 
     def _basis(self, stream: Stream) -> object:
         if self._has_ended(stream):

@@ -243,13 +243,13 @@ class Session:
                 time.sleep(0.05)
 
 
-def _abandonable(call: Callable[..., None], *arguments: Any) -> None:
+def _abandonable(call: Callable[..., object], *arguments: Any) -> None:
     """Call on a thread that can be left behind.
 
     After a broker's restart, librdkafka's send_offsets_to_transaction may never return, whatever its timeout. The loop
     would then hold its whole group. The transaction of an abandoned call is never committed.
     """
-    answer: Future[None] = Future()
+    answer: Future[object] = Future()
 
     def run() -> None:
         try:

@@ -17,6 +17,13 @@ class EpisodeSieve:
     def __init__(self) -> None:
         self._forget()
 
+    def _forget(self) -> None:
+        self._numbers: dict[str, int] = {}
+        self._largest = np.full(_MOST_STREAMS, _HASH_MASK)
+        self._words: Array = np.zeros(0, np.int64)
+        self._new: list[Array] = []
+        self._new_words = 0
+
     def sift(self, tally: Tally) -> None:
         if len(self._numbers) + len(tally.sightings) > _MOST_STREAMS:
             self._forget()
@@ -40,10 +47,3 @@ class EpisodeSieve:
             rank = np.arange(len(words)) - streams.searchsorted(np.arange(len(self._numbers)))[streams]
             self._largest[streams[rank == SAMPLE_SIZE - 1]] = words[rank == SAMPLE_SIZE - 1] & _HASH_MASK
             self._words, self._new, self._new_words = words[rank < SAMPLE_SIZE], [], 0
-
-    def _forget(self) -> None:
-        self._numbers: dict[str, int] = {}
-        self._largest = np.full(_MOST_STREAMS, _HASH_MASK)
-        self._words: Array = np.zeros(0, np.int64)
-        self._new: list[Array] = []
-        self._new_words = 0

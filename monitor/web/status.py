@@ -2,8 +2,8 @@
 
 from typing import Protocol
 
-from monitor.report.vitals import Vitals
 from monitor.report.document import Report
+from monitor.report.vitals import Vitals
 from monitor.stats.history import History
 
 
