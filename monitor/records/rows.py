@@ -143,8 +143,8 @@ def mixed(words: Array) -> Array:
     """A one-to-one scramble of 64-bit words."""
     words = (words ^ (words >> 31)) * np.uint64(0x9E3779B97F4A7C15)
     words = (words ^ (words >> 29)) * np.uint64(0xBF58476D1CE4E5B9)
-    words ^= words >> 32
-    return words
+    scrambled: Array = words ^ (words >> 32)
+    return scrambled
 
 
 def _set_times(built: Rows, column: Column | None, stamps: Ints, date_offset_ms: int) -> None:

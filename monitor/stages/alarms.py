@@ -160,6 +160,7 @@ class Alarms:
     def _admits(self, steps: Ints) -> Mask:
         admitted = np.ones(len(steps), np.bool_)
         for spell in self._closed:
+            assert spell.resumed is not None
             admitted &= (steps >= spell.resumed) | ((steps < spell.onset) & (not spell.is_fresh_start))
         return admitted
 

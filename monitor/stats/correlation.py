@@ -22,7 +22,8 @@ def repetition(history: History, start: int | None = None, stop: int | None = No
 @lru_cache(maxsize=32)
 def _slow_waves(steps: int) -> Floats:
     waves = min(steps - 1, int(np.clip(0.5 * steps ** (2 / 3), _FEWEST_WAVES, _MOST_WAVES)))
-    return np.sqrt(2) * np.cos(np.pi / steps * np.outer(np.arange(steps) + 0.5, np.arange(1, waves + 1)))
+    cosines: Floats = np.sqrt(2) * np.cos(np.pi / steps * np.outer(np.arange(steps) + 0.5, np.arange(1, waves + 1)))
+    return cosines
 
 
 def long_run_variance(terms: Floats, if_independent: Floats) -> Floats:

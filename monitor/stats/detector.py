@@ -183,7 +183,8 @@ def sampling_variance(change: Contrast) -> Floats:
 
 def irrelevant_variance(gain: Floats) -> Floats:
     most = np.where(gain < RARE_RATE**2, IRRELEVANT_LOGITS / 2, IRRELEVANT_LOGITS)
-    return np.minimum(IRRELEVANT_PROBABILITY**2 / (gain + TINY), most**2)
+    variance: Floats = np.minimum(IRRELEVANT_PROBABILITY**2 / (gain + TINY), most**2)
+    return variance
 
 
 def _bayes_factors(shift: Floats, null: Floats, shocks: Array, log_weights: Floats) -> Floats:

@@ -94,7 +94,8 @@ class Looks:
         wander = np.maximum.accumulate((wandering / (usual_precision + TINY))[::-1])[::-1]
         sharing = 1 + wandering[-1]  # shared outcomes widen short windows as much as the longest
         limits = CHANCE_ERRORS**2 * sharing + (WANDER_ERRORS + WANDER_DOUBT / len(past)) ** 2 * wander * precision
-        return np.maximum(limits, PEAK_FACTOR**2 * peak)
+        widest: Floats = np.maximum(limits, PEAK_FACTOR**2 * peak)
+        return widest
 
 
 def slot_counts(history: History, first_slot: int, slots: int) -> Floats:

@@ -49,8 +49,9 @@ def shock_variance(steps: Floats | Ints) -> Floats:
     """(..., models): the variance that each model's shock adds to a sum of so many steps, divided by their number."""
     length = np.asarray(steps, np.float64)[..., None]
     short, long = np.minimum(length, DURATION), np.maximum(length, DURATION)
-    result: Floats = STRENGTH * (short - (short**2 - 1) / (3 * long))  # of a moving average of independent kicks
-    return result + ONE_STEP_STRENGTH
+    lasting = STRENGTH * (short - (short**2 - 1) / (3 * long))  # of a moving average of independent kicks
+    variance: Floats = lasting + ONE_STEP_STRENGTH
+    return variance
 
 
 _ENERGY = 1 + 2 * shock_variance(SCALES) - shock_variance(2 * SCALES)  # (scales, models), expected
@@ -65,7 +66,8 @@ def running_energy(scores: Floats) -> Floats:
     for row, scale in zip(energy, SCALES.tolist(), strict=True):
         if 2 * scale <= len(scores):
             row[2 * scale :] = (running[2 * scale :] - 2 * running[scale:-scale] + running[: -2 * scale]) ** 2
-    return energy.cumsum(axis=1).transpose(1, 2, 0) / (2 * SCALES)
+    totals: Floats = energy.cumsum(axis=1).transpose(1, 2, 0) / (2 * SCALES)
+    return totals
 
 
 def log_likelihood(energy: Floats, runs: Ints, copies: float = 1.0) -> Floats:

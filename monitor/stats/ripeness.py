@@ -121,7 +121,8 @@ class Ripener:
         """Whether more outcomes are missing than usual, by enough to pass for a drift."""
         usual = self.usual_missing * emitted
         chance = 3 * np.sqrt(usual * (1 - self.usual_missing) / self._join.sample)
-        return emitted - n > 1.25 * usual + chance + TOLERABLE_BIAS * self.rarer_share * n + 1e-6
+        short: Mask = emitted - n > 1.25 * usual + chance + TOLERABLE_BIAS * self.rarer_share * n + 1e-6
+        return short
 
     def _learn(self, history: History, steps: Ints, sums: dict[str, Floats], first: float) -> None:
         # Forecasts may be read far ahead of their outcomes; those from after the clock say nothing of delays.
