@@ -3,6 +3,7 @@
 import getpass
 import time
 from collections.abc import Callable
+from difflib import get_close_matches
 from pathlib import Path
 
 import click
@@ -16,6 +17,8 @@ from monitor.calibrators.registry import Event
 from monitor.calibrators.table import Curve, load_calibrator, save_calibrator
 from monitor.cli.options import KAFKA, Command, with_settings
 from monitor.cli.terminal import plain
+from monitor.errors import CalmonError
+from monitor.kafka.board import read_report
 from monitor.kafka.registry import ensure_registry, publish_event, read_registry
 from monitor.report.calibration import Promotion
 from monitor.settings import Settings
@@ -39,6 +42,8 @@ def command() -> None:
 def list_versions(settings: Settings, pool: str | None, as_json: bool) -> None:
     """A pool's audit log, or what every pool serves."""
     registry = read_registry(settings, pool)
+    if pool is not None:
+        _check_in_use(settings, pool)
     pools = [listing(name, registry.log(name)) for name in (sorted(registry.pools) if pool is None else [pool])]
     if as_json:
         _print_json(pools if pool is None else pools[0])
@@ -58,8 +63,9 @@ def list_versions(settings: Settings, pool: str | None, as_json: bool) -> None:
 @_json
 @with_settings(*KAFKA)
 def show(settings: Settings, pool: str, version: int | None, save: Path | None, as_json: bool) -> None:
-    """One version's table and evidence; by default the one being served."""
+    """One version's table and evidence. By default, the one being served."""
     log = read_registry(settings, pool).log(pool)
+    _check_in_use(settings, pool)
     shown, table = version_of(pool, log, log.version if version is None else version)
     if save:
         save_calibrator(table, save)
@@ -90,12 +96,16 @@ def import_table(settings: Settings, pool: str, file: Path, promote: bool, by: s
     curve = Curve.of_points(table.raw, table.calibrated)
     event = Event("import", _now_ms(), by or _login(), serve=promote, method="imported", curve=curve)
     _publish(settings, pool, event, as_json)
+    _check_in_use(settings, pool)
 
 
 def _order_command(action: Order, help_text: str, *decorators: Callable[[Command], Command]) -> None:
     def give(settings: Settings, pool: str, by: str | None, as_json: bool, version: int | None = None) -> None:
         log = read_registry(settings, pool).log(pool)
-        _publish(settings, pool, order(log, action, version, by or _login(), _now_ms()), as_json)
+        try:
+            _publish(settings, pool, order(log, action, version, by or _login(), _now_ms()), as_json)
+        finally:  # the order does not wait for the report, and a refused one is often a mistyped name
+            _check_in_use(settings, pool)
 
     decorated: Command = give
     for decorator in reversed((_pool, *decorators, _by, _json, with_settings(*KAFKA))):
@@ -104,8 +114,8 @@ def _order_command(action: Order, help_text: str, *decorators: Callable[[Command
 
 
 _order_command("promote", "Serve a version, by default the newest. This is how a proposal is approved.", _version)
-_order_command("rollback", "Serve an earlier version, by default the one served before, and pin it.", _version)
-_order_command("pin", "Stop automatic refits from replacing a version, by default the one being served.", _version)
+_order_command("rollback", "Serve an earlier version, and pin it. By default, the one served before.", _version)
+_order_command("pin", "Keep automatic refits from replacing a version. By default, the one being served.", _version)
 _order_command("unpin", "Resume automatic refits. The pinned version is served until one beats it.")
 
 
@@ -121,6 +131,18 @@ def _publish(settings: Settings, pool: str, event: Event, as_json: bool) -> None
             f"Imported as version {version}." + ("" if event.serve else " `calmon calibrator promote` serves it.")
         )
     _print_standing(listing(pool, log))
+
+
+def _check_in_use(settings: Settings, pool: str) -> None:
+    """A mistyped name would otherwise look like success. It is no error: a table may come before its stream."""
+    try:
+        streams = read_report(settings).streams
+    except CalmonError:  # no worker has run yet
+        return
+    pools = {stream.calibrator.pool for stream in streams.values()}
+    if pools and pool not in pools:
+        meant = [streams[pool].calibrator.pool] if pool in streams else get_close_matches(pool, pools, 1)
+        click.echo(f"No stream is in pool {pool!r}." + (f" Did you mean {meant[0]!r}?" if meant else ""), err=True)
 
 
 def _now_ms() -> int:

@@ -120,6 +120,8 @@ def test_manual_approval_then_a_pin_that_holds_until_unpinned(deployment, calibr
     worker.wait_counts(joined=8000)
     wait_until(lambda: "awaits approval" in reported(worker).get("status", ""), what="a proposal")
     assert calibrator("list", "default")["version"] == 0
+    assert "No stream is in pool 'defualt'. Did you mean 'default'?" in calibrator("pin", "defualt", as_json=False)
+    assert "No stream" not in calibrator("show", "default", as_json=False)
     approved = calibrator("promote", "default", "--by", "reviewer")
     assert approved["served"] and approved["history"][-1]["promoted_by"] == "reviewer"
     assert approved["history"][0]["held_out_brier"] < approved["history"][0]["held_out_raw_brier"]
