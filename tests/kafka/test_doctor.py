@@ -12,6 +12,7 @@ from monitor.kafka.doctor.sizing import join_bytes
 from monitor.kafka.doctor.survey import Survey
 from monitor.kafka.start import ensure_start
 from monitor.kafka.topics import ensure_topics, names, new_topics
+from monitor.records.fields import BACKFILL_HEADER
 from monitor.records.rows import RowBuilder
 from monitor.settings import DAY_MS, load_settings
 from monitor.stages.join import Shard
@@ -46,6 +47,14 @@ def test_a_sound_setup_passes_with_its_real_rate_and_nothing_is_made(deployment)
     assert topics == {deployment.predictions, deployment.outcomes}
     status, output = doctor(deployment, "--set=join.horizon=5d", "--set=join.max_memory=200KB")
     assert status == 0 and "run 2 workers, or set join.sample=0.59" in output
+
+
+def test_a_backfill_is_not_taken_for_the_rate_of_traffic(deployment):
+    deployment.create_inputs(1, 1)
+    forecasts = [{"run_id": i, "predicted_probability": 0.7} for i in range(300)]
+    deployment.produce(deployment.predictions, forecasts, headers=[(BACKFILL_HEADER, b"")])
+    status, output = doctor(deployment)
+    assert status == 0 and "ends with a backfill" in output and "records a day" not in output, output
 
 
 def test_the_projection_is_what_the_join_holds():

@@ -28,6 +28,7 @@ class Sample:
     arrivals: Arrivals
     built: Rows
     is_whole: bool  # it holds all that the topic does
+    is_backfill: bool  # `calmon send` wrote most of it, so its rate is not that of the traffic
     per_day: float
     measured_over_ms: int
 
@@ -55,11 +56,12 @@ def take_sample(found: Survey, side: Side) -> Sample | None:
     arrivals, builder = Arrivals(runs, MessageDecoder(settings, side), now_ms), RowBuilder(settings)
     columns, stamps = arrivals.decoded.columns, arrivals.messages.stamps
     built = builder.outcomes(columns, stamps) if side == "outcomes" else builder.forecasts(columns, stamps, now_ms)
-    arrivals.finish(built)
+    backfill = arrivals.finish(built)
+    is_backfill = backfill is not None and bool(backfill.mean() > 0.5)
     offsets, span_ms = _recent_offsets(found, topic, firsts, ends, now_ms)
     records_per_offset = len(arrivals.records) / (sum(ends) - sum(starts))  # markers take offsets too
     per_day = offsets * records_per_offset * DAY_MS / span_ms
-    return Sample(side, topic, arrivals, built, starts == firsts, per_day, span_ms)
+    return Sample(side, topic, arrivals, built, starts == firsts, is_backfill, per_day, span_ms)
 
 
 def _recent_offsets(found: Survey, topic: str, firsts: list[int], ends: list[int], now_ms: int) -> tuple[int, int]:

@@ -19,6 +19,9 @@ _TELLING_SPAN_MS = HOUR_MS  # a shorter span may be one burst
 
 def check_sizing(found: Survey, predictions: Sample, outcomes: Sample | None) -> Iterator[Finding]:
     settings, join = found.settings, found.settings.join
+    if predictions.is_backfill:
+        yield Finding("note", f"{predictions.topic} ends with a backfill: check again under real traffic")
+        return
     for sample in filter(None, (predictions, outcomes)):
         if sample.per_day:
             over = _duration(sample.measured_over_ms)
