@@ -12,6 +12,7 @@ from monitor.kafka import clients
 from monitor.kafka.board import Board, read_report
 from monitor.kafka.tail import Tail
 from monitor.kafka.topics import names
+from monitor.report.wording import plural
 from monitor.settings import Settings
 from monitor.stages.parcels import Tally
 
@@ -22,10 +23,10 @@ _WAIT_SECONDS = 20
 @click.argument("stream")
 @with_settings(*KAFKA)
 def command(settings: Settings, stream: str) -> None:
-    """Take a stream's present behaviour as its new baseline, which ends its incident."""
+    """Take a stream's present behaviour as its new baseline. This ends its incident."""
     streams = read_report(settings).streams
     if stream not in streams:
-        raise UsageError(f"there is no stream {stream!r}; calmon status lists the {len(streams)} that there are")
+        raise UsageError(f"there is no stream {stream!r}; calmon status lists {plural(len(streams), 'stream')}")
     clients.send_now(settings, names(settings).sums, wire.pack(Tally(accept=stream)))
     if streams[stream].open_incident is None:
         click.echo("Accepted. No incident was open.")

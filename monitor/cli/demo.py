@@ -39,7 +39,10 @@ Scene = tuple[float, list[Cue]]  # the seconds from the start by which it should
 def command(
     settings: Settings, file: Path | None, outcomes_file: Path | None, once: bool, html: Path | None, seconds: float
 ) -> None:
-    """Run a worker on an embedded broker, fed a simulated drift story or your own log."""
+    """Watch a worker at work, with no cluster.
+
+    It runs on an embedded broker, fed a simulated drift story or the log in FILE.
+    """
     listen = "127.0.0.1:0" if once and settings.listen == Settings().listen else settings.listen
     settings = replace(settings, listen=listen, emit_from="earliest", kafka={}, input=Settings().input)
     if file is None:

@@ -24,7 +24,7 @@ from monitor.settings import Settings
 def command(settings: Settings, out: Path, start: str | None, end: str | None) -> None:
     """Write the joined log, from what the input topics still hold.
 
-    OUT ends in .csv, .tsv, .jsonl or .parquet, perhaps with .gz, or is - for CSV on standard output.
+    OUT is CSV unless it ends in .tsv, .jsonl or .parquet. Add .gz to compress it, or give - for standard output.
     """
     check_destination(out)
     start_ms, end_ms = _instant("--start", start), _instant("--end", end)

@@ -16,7 +16,7 @@ from monitor.settings import Settings
 @click.option("--seconds", default=600.0, show_default=True, help="How long the playing takes.")
 @with_settings(*KAFKA, *TOPICS[:2])
 def command(settings: Settings, seconds: float) -> None:
-    """Play the demo's simulated story into a cluster, to see dashboards and alerts move. Not for production topics."""
+    """Play the demo's simulated story into a cluster. It makes dashboards and alerts move: not for production."""
     create_inputs(settings, connect(settings))
     click.echo(story.INTRODUCTION)
     player, began = Player(settings), time.monotonic()

@@ -22,9 +22,8 @@ COMMANDS = (
     "feed",
 )
 
-os.environ.setdefault(
-    "OPENBLAS_NUM_THREADS", "1"
-)  # before numpy loads: our matrices are tiny, and more threads only spin
+# Before numpy loads: our matrices are tiny, and more threads only spin.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 class Commands(click.Group):

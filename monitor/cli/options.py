@@ -10,6 +10,7 @@ import click
 
 from monitor.cli.secrecy import keeping_secrets
 from monitor.errors import UsageError
+from monitor.records.fields import DEFAULT_FIELDS
 from monitor.settings import load_settings
 
 Command = Callable[..., Any]
@@ -17,13 +18,14 @@ Command = Callable[..., Any]
 _FLAGS: dict[str, dict[str, Any]] = {
     "brokers": {"metavar": "HOST:PORT", "help": "Kafka bootstrap servers.  [default: 127.0.0.1:9092]"},
     "name": {"help": "Prefix of calmon's own topics and groups.  [default: calmon]"},
-    "predictions": {"metavar": "TOPIC", "help": "[default: predictions]"},
-    "outcomes": {"metavar": "TOPIC", "help": "[default: outcomes]"},
-    "output": {"metavar": "TOPIC", "help": "[default: predictions.calibrated]"},
+    "predictions": {"metavar": "TOPIC", "help": "Where forecasts are.  [default: predictions]"},
+    "outcomes": {"metavar": "TOPIC", "help": "Where their outcomes are.  [default: outcomes]"},
+    "output": {"metavar": "TOPIC", "help": "Where calibrated forecasts go.  [default: predictions.calibrated]"},
     "no_output": {"is_flag": True, "default": None, "help": "Only monitor."},
     "emit_from": {"type": click.Choice(["latest", "earliest"]), "help": "What a first start emits.  [default: latest]"},
     "listen": {"metavar": "HOST:PORT", "help": "Address of the page, API and metrics.  [default: 127.0.0.1:9464]"},
 }
+_FIELD_HELP = f"Where a role is found, as in probability=score. The roles: {', '.join(DEFAULT_FIELDS)}."
 KAFKA = ("brokers", "name")
 TOPICS = ("predictions", "outcomes", "output")
 
@@ -44,13 +46,13 @@ def with_settings(*flags: str) -> Callable[[Command], Command]:
 
         options = [
             *(click.option("--" + flag.replace("_", "-"), **_FLAGS[flag]) for flag in flags),
-            click.option("--field", "mappings", multiple=True, metavar="ROLE=SOURCE", help="Where a role is found."),
+            click.option("--field", "mappings", multiple=True, metavar="ROLE=SOURCE", help=_FIELD_HELP),
             click.option(
                 "--set",
                 "assignments",
                 multiple=True,
                 metavar="SECTION.KEY=VALUE",
-                help="Any setting.",
+                help="Any setting, as in join.horizon=5d.",
                 callback=lambda _, __, texts: name_value_pairs("--set", texts),  # before click echoes a stray word
             ),
             click.option("--config", type=Path, envvar="CALMON_CONFIG", metavar="FILE", help="Settings in TOML."),

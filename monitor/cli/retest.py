@@ -50,9 +50,10 @@ MEASURES = {"level": "mean confidence", "spread": "spread of confidence", "brier
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 @with_settings()
 def command(settings: Settings, path: str, answers: Path | None, as_json: bool, **options: Any) -> None:
-    """Ask again what was asked before a drift: did the environment, the provider or the prompt change?
+    """Tell whether the environment, provider or prompt changed.
 
-    Each of FIXTURES has an input, its outcome, and the original confidence and prompt hash.
+    It asks the model again what it was asked before a drift. Each row of FIXTURES has an input, its outcome, and the
+    original confidence and prompt hash.
     """
     template = _read_prompt(options["prompt"])
     prompt_now = options["prompt_hash"] or ("" if template is None else hashlib.sha256(template.encode()).hexdigest())

@@ -39,8 +39,6 @@ def command(settings: Settings, file: Path, named: tuple[str, ...]) -> None:
             "cannot: if there are none, add --set input.format=json"
         )
     settings, outcomes = outcomes_flag(settings, named)
-    if settings.input.format != "json":
-        raise UsageError(f"send writes JSON, and input.format says that the topics hold {settings.input.format}")
     with Log(file, settings, int(time.time() * 1000), outcomes, needs_outcomes=False) as log:
         admin = clients.connect(settings)
         records = records_in_order(log)
