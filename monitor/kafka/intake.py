@@ -17,7 +17,7 @@ from monitor.records.fields import SIDES, Side
 from monitor.records.messages import MessageDecoder
 from monitor.records.rows import REASONS, RowBuilder, Rows
 from monitor.stages.calibrate import Calibrate
-from monitor.stages.parcels import Mark, Parcel, records_of
+from monitor.stages.parcels import BACKFILLED, Mark, Parcel, records_of
 
 _HEARTBEAT_SECONDS = 5
 _MARKS_SECONDS = 1
@@ -57,9 +57,11 @@ class Intake(Task):
         for side, topic in zip(SIDES, (self.settings.predictions, self.settings.outcomes), strict=True):
             if runs := batch.of(topic):
                 arrivals = Arrivals(runs, self._decoders[side], now_ms)
-                built = self._rows(session, side, arrivals, now_ms)
+                built, backfill = self._rows(session, side, arrivals, now_ms)
                 self._reject(session, arrivals.records, built)
                 parcels += enumerate(self._stage.parcels(built, side, self._arrival_times(topic, arrivals, now_ms)))
+                if backfill is not None and (backfilled := int(backfill[built.reasons == 0].sum())):
+                    parcels[-1][1].counts[BACKFILLED] = backfilled
         if marks := self._marks(session, now_ms, bool(parcels)):
             parcels = parcels or [(shard, Parcel()) for shard in range(self._stage.shards)]
             for _, parcel in parcels[-self._stage.shards :]:
@@ -69,15 +71,15 @@ class Intake(Task):
                 for record in records_of(parcel):
                     session.send(self._names.rows, record, partition=shard)
 
-    def _rows(self, session: Session, side: Side, arrivals: Arrivals, now_ms: int) -> Rows:
+    def _rows(self, session: Session, side: Side, arrivals: Arrivals, now_ms: int) -> tuple[Rows, Mask | None]:
         columns, stamps = arrivals.decoded.columns, arrivals.messages.stamps
         if side == "outcomes":
             built = self._builder.outcomes(columns, stamps)
-            arrivals.finish(built)
-        else:
-            built = self._builder.forecasts(columns, stamps, now_ms)
-            self._serve(session, arrivals, built, arrivals.finish(built), now_ms)
-        return built
+            return built, arrivals.finish(built)
+        built = self._builder.forecasts(columns, stamps, now_ms)
+        backfill = arrivals.finish(built)
+        self._serve(session, arrivals, built, backfill, now_ms)
+        return built, backfill
 
     def _serve(self, session: Session, arrivals: Arrivals, built: Rows, backfill: Mask | None, now_ms: int) -> None:
         """A backlog was never served, and is not now."""

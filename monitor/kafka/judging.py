@@ -18,7 +18,7 @@ from monitor.kafka.tail import RegistryFeed
 from monitor.kafka.topics import names
 from monitor.report.document import Report
 from monitor.stages.judge import Decisions, Judge, incident_record
-from monitor.stages.parcels import Tally
+from monitor.stages.parcels import BACKFILLED, Tally
 from monitor.stages.report import report_without_streams, stream_report
 from monitor.stages.steward import Members
 from monitor.stages.stream import Stream
@@ -32,8 +32,9 @@ _QUIET_SECONDS = 1.0
 _HEARTBEAT_SECONDS = 20
 _SWEEP_SECONDS = 60  # how often every stream is looked at, for what only time changes
 # Part of a backlog or a backfill can look like drift, so verdicts wait for the rest, though not for ever.
-_BACKFILL_QUIET_SECONDS, _BACKFILL_PATIENCE_SECONDS = 2, 30
-_BACKLOG_REPORT_SECONDS, _BACKLOG_PATIENCE_SECONDS = 15, 600
+_BACKLOG_PATIENCE_SECONDS, _DISORDER_PATIENCE_SECONDS = 600, 30
+_BACKFILL_QUIET_SECONDS = 4  # well longer than the join lingers
+_HELD_REPORT_SECONDS = 15  # counts and scores go on meanwhile
 _ENDED_AFTER_STEPS = 90
 _EMITTED = FIELDS["steps"].index("emitted")
 
@@ -60,8 +61,8 @@ class Judging(Task):
         self._behind: set[int] = set()
         self._has_news, self.is_busy = True, False
         self._round_seconds = 0.0
-        self._input_at = self._backfill_at = self._published_at = self._swept_at = -np.inf
-        self._round_at = self._decided_at = time.monotonic()
+        self._input_at = self._backfill_at = self._disorder_at = self._published_at = self._swept_at = -np.inf
+        self._round_at = self._decided_at = self._free_at = time.monotonic()
 
     def close(self) -> None:
         self._feed.close()
@@ -100,12 +101,14 @@ class Judging(Task):
             self._touched_pools |= {stream.pool for stream in judge.streams.values() if stream.name == tally.accept}
             return
         self._input_at = time.monotonic()
-        if self._is_backfill(tally):
+        if BACKFILLED in tally.counts:
             self._backfill_at = self._input_at
+        if self._is_out_of_order(tally):
+            self._disorder_at = self._input_at
         (self._behind.add if tally.behind else self._behind.discard)(tally.shard)
         judge.absorb(tally, self._now_ms)
 
-    def _is_backfill(self, tally: Tally) -> bool:
+    def _is_out_of_order(self, tally: Tally) -> bool:
         """Whether it brings forecasts from well before the newest that their stream had at the last round."""
         newest = np.array([self._newest_steps.get(sighting.label.stream, -np.inf) for sighting in tally.sightings])
         blocks = (block for block in tally.blocks if (block.table, block.first_field) == ("steps", _EMITTED))
@@ -113,22 +116,28 @@ class Judging(Task):
 
     def _next_round(self) -> Iterator[None] | None:
         now = time.monotonic()
-        since, quiet = now - self._round_at, now - self._input_at
+        patience = self._patience(now)
+        self._free_at = self._free_at if patience else now
         sweep = now - self._swept_at > min(_SWEEP_SECONDS, self.settings.time.step / 2000)
         if not (self._has_news or self._touched_pools or sweep):
             return None
-        if quiet < _QUIET_SECONDS and since < max(_QUIET_SECONDS, _REST_FACTOR * self._round_seconds):
+        is_quiet = now - self._input_at >= _QUIET_SECONDS
+        if not is_quiet and now - self._round_at < max(_QUIET_SECONDS, _REST_FACTOR * self._round_seconds):
             return None
-        if now - self._backfill_at < _BACKFILL_QUIET_SECONDS and since < _BACKFILL_PATIENCE_SECONDS:
-            return None
-        decides = self._session.positions[self._source].is_caught_up and not self._behind
-        if not decides and since < _BACKLOG_REPORT_SECONDS:
-            return None
-        if decides := decides or now - self._decided_at > _BACKLOG_PATIENCE_SECONDS:
+        if decides := now - max(self._decided_at, self._free_at) >= patience:
             self._decided_at, self._has_news = now, False
             self._swept_at = now if sweep else self._swept_at
+        elif now - max(self._round_at, self._free_at) < _HELD_REPORT_SECONDS:
+            return None
         self._round_seconds = 0.0
         return self._run_round(decides, sweep and decides)
+
+    def _patience(self, now: float) -> float:
+        """How long verdicts may wait for the rest of what is arriving."""
+        is_behind = self._behind or not self._session.positions[self._source].is_caught_up
+        if is_behind or now - self._backfill_at < _BACKFILL_QUIET_SECONDS:
+            return _BACKLOG_PATIENCE_SECONDS
+        return _DISORDER_PATIENCE_SECONDS if now - self._disorder_at < _BACKFILL_QUIET_SECONDS else 0
 
     def _work(self, round_: Iterator[None]) -> None:
         began, began_cpu = time.monotonic(), time.thread_time()

@@ -11,6 +11,7 @@ from monitor.records.rows import FORECAST, OUTCOME, Label
 from monitor.wire import pack
 
 RECORD_BYTES = 768 * 1024
+BACKFILLED = "backfilled"  # the count of records that `calmon send` wrote
 
 
 class Mark(Struct, array_like=True):
@@ -37,6 +38,8 @@ class Parcel(Struct):
 
     def with_own_labels(self, forecasts: Array) -> "Parcel":
         """This parcel holding `forecasts`, which it renumbers in place, and only the labels that they use."""
+        if len(self.labels) == 1 and len(forecasts):
+            return replace(self, forecasts=forecasts, labels=list(self.labels))
         used = np.bincount(forecasts["label"], minlength=len(self.labels)) > 0
         forecasts["label"] = (used.cumsum() - 1)[forecasts["label"]]
         return replace(self, forecasts=forecasts, labels=[self.labels[i] for i in np.flatnonzero(used).tolist()])

@@ -1,6 +1,12 @@
 """An incident's life, on Apache Kafka."""
 
+import random
+import time
+
+from confluent_kafka import Producer
+
 from monitor.cli.story import STREAM
+from tests.records.examples import encoded, outcome, prediction
 from tests.services.support import wait_until
 
 
@@ -23,3 +29,22 @@ def test_one_drift_is_one_incident_until_it_is_accepted(deployment):
     assert (opened["event"], opened["stream"], opened["kind"]) == ("opened", STREAM, "overconfident")
     assert (opened["cause"], ended["event"], ended["ended_by"]) == ("model_change", "ended", "accept")
     assert "model change" in deployment.calmon("status").stdout.lower()
+
+
+def test_an_incident_that_a_slow_backfill_finds_over_never_pages(deployment):
+    deployment.create_inputs(1, 1)
+    worker, chance, producer = deployment.start_worker(), random.Random(0), Producer(deployment.client)
+    for month, rate in enumerate([0.8, 0.8, 0.8, 0.4, 0.4, 0.8, 0.8, 0.8], 1):
+        days = {f"{month}-{i}": f"2020-{month:02}-{1 + i // 100:02}" for i in range(2800)}
+        forecasts = [prediction(id_, 0.8, asof_ts=day) for id_, day in days.items()]
+        outcomes = [outcome(id_, chance.random() < rate, outcome_resolved_ts=day) for id_, day in days.items()]
+        for topic, records in ((deployment.predictions, forecasts), (deployment.outcomes, outcomes)):
+            for record in records:
+                producer.produce(topic, encoded(record), headers={"calmon-backfill": b""})
+        assert producer.flush(60) == 0
+        time.sleep(0.7)
+
+    worker.wait_counts(joined=8 * 2800)
+
+    (record,) = deployment.read_json(f"{deployment.name}.incidents", at_least=1)
+    assert (record["event"], record["paged"], record["onset"][:7]) == ("ended", False, "2020-04")
