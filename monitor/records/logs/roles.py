@@ -44,6 +44,7 @@ class Roles:
 
     def __init__(self, source: Source, settings: Settings, sides: Collection[Side], needed: Collection[str]) -> None:
         self._source = source
+        self._is_outcomes_file = "predictions" not in sides
         self.cells: dict[str, Cell] = {}
         self.probabilities: dict[str, Cell] = {}
         mapped = {
@@ -117,6 +118,8 @@ class Roles:
         hints = {role: self._likely_column(role) or "COLUMN" for role in missing}
         if "probability" in missing and "time" not in self.cells and (time := self._likely_column("time")):
             hints["time"] = time
+        if self._is_outcomes_file:  # the other file has roles of the same names
+            hints = {f"outcomes.{role}" if role in KEY_ROLES else role: name for role, name in hints.items()}
         flags = " ".join(f"--field {shlex.quote(f'{role}={name}')}" for role, name in hints.items())
         raise UsageError(
             f"{self._source.name} has no column {' or '.join(missing.values())}. Its columns are: {listed}. "

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import monitor
 from monitor.errors import UsageError
 from monitor.records.logs import spool
 from monitor.settings import DAY_MS
@@ -121,6 +122,13 @@ def test_unmapped_columns_are_listed_with_the_flags_to_add(tmp_path):
     assert "Its columns are: score, actual, DAY." in str(refusal.value)
     for flag in ("--field probability=score", "--field outcome=actual", "--field time=DAY"):
         assert flag in str(refusal.value)
+
+
+def test_the_flag_for_an_outcomes_file_leaves_the_other_file_alone(tmp_path):
+    (tmp_path / "p.csv").write_text("run_id,predicted_probability\na,0.5\n")
+    (tmp_path / "o.csv").write_text("request,outcome_at_horizon\na,1\n")
+    with pytest.raises(UsageError, match="--field outcomes.id="):
+        monitor.audit(tmp_path / "p.csv", tmp_path / "o.csv")
 
 
 def test_a_mistyped_column_is_not_passed_over(tmp_path):
