@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from itertools import chain, islice
 from pathlib import Path
+from typing import NamedTuple
 
 import click
 from msgspec.structs import replace
@@ -24,9 +25,14 @@ from monitor.settings import Settings
 _SCENE_RECORDS = 200  # of a file, played at once
 _FILE_SECONDS_PER_SCENE = 0.1
 _MOST_AHEAD = 10_000  # records; the judge must keep up, and the embedded broker drops what overflows a partition
+_MOST_AHEAD_IN_DRIFT = 3000  # two weeks of the story, so that a repair is served before it ends on any machine
 _PATIENCE_SECONDS = 120
 
-Scene = tuple[float, list[Cue]]  # the seconds from the start by which it should have been played, and its records
+
+class Scene(NamedTuple):
+    due_seconds: float  # from the start
+    cues: list[Cue]
+    most_ahead: int = _MOST_AHEAD
 
 
 @click.command()
@@ -44,7 +50,9 @@ def command(
     It runs on an embedded broker, fed a simulated drift story or the log in FILE.
     """
     listen = "127.0.0.1:0" if once and settings.listen == Settings().listen else settings.listen
-    settings = replace(settings, listen=listen, emit_from="earliest", kafka={}, input=Settings().input)
+    settings = replace(
+        settings, listen=listen, emit_from="earliest", kafka=EmbeddedBroker.PROPERTIES, input=Settings().input
+    )
     if file is None:
         settings = replace(settings, fields={}, probability=Settings().probability)
     configure_logging(settings, "warning" if settings.log.level == "info" else None)
@@ -56,7 +64,7 @@ def command(
         console.print(plain(note + ("" if once else f" Watch it at {url}/?follow=1")))
         broker = EmbeddedBroker(settings)
         worker.start(broker.address, broker.layout)
-        player = Player(replace(settings, brokers=broker.address))
+        player = Player(replace(settings, brokers=broker.address, kafka={}))
         _Show(worker, player, console).run(chain(first, scenes), None if file else story.DAYS)
         if worker.stopping.is_set():
             return
@@ -72,7 +80,9 @@ def command(
 
 def _story_scenes(settings: Settings, seconds: float) -> Iterator[Scene]:
     days = story.story(settings, int(time.time() * 1000))
-    return ((seconds * story.share_of_time(day), cues) for day, cues in enumerate(days))
+    for day, cues in enumerate(days):
+        most_ahead = _MOST_AHEAD if day < story.CALIBRATED_DAYS else _MOST_AHEAD_IN_DRIFT
+        yield Scene(seconds * story.share_of_time(day), cues, most_ahead)
 
 
 def _file_scenes(settings: Settings, file: Path, outcomes: Path | None, seconds: float) -> Iterator[Scene]:
@@ -82,7 +92,9 @@ def _file_scenes(settings: Settings, file: Path, outcomes: Path | None, seconds:
     while batch := list(islice(records, _SCENE_RECORDS if due < seconds else _MOST_AHEAD // 2)):
         due = min(seconds, due + _FILE_SECONDS_PER_SCENE)
         refusals = [[(BACKFILL_HEADER, record.reason.encode())] if record.reason else [] for record in batch]
-        yield due, [Cue(*record[:3], record.headers + refusal) for record, refusal in zip(batch, refusals, strict=True)]
+        yield Scene(
+            due, [Cue(*record[:3], record.headers + refusal) for record, refusal in zip(batch, refusals, strict=True)]
+        )
 
 
 def _save_page(worker: Worker, path: Path, note: str) -> None:
@@ -107,9 +119,10 @@ class _Show:
             bar = progress.add_task("starting the worker", total=total)
             self._wait_until(lambda: all(vitals.joined_group for vitals in worker.vitals().values()))
             began = time.monotonic()
-            for due, cues in scenes:
-                self._player.play(cues)
-                self._wait_until(lambda due=due: time.monotonic() >= began + due and self._uncounted() < _MOST_AHEAD)
+            for scene in scenes:
+                self._player.play(scene.cues)
+                self._wait_until(lambda s=scene: time.monotonic() >= began + s.due_seconds)
+                self._wait_until(lambda s=scene: self._uncounted() < s.most_ahead)
                 progress.update(bar, advance=1, description=f"{worker.report().counts.joined:,} pairs joined")
                 if worker.stopping.is_set():
                     return
@@ -128,6 +141,8 @@ class _Show:
             self._tell_news()
             if failures := [vitals.failure for vitals in self._worker.vitals().values() if vitals.failure]:
                 raise CalmonError(failures[0])
+            if any(vitals.aborts for vitals in self._worker.vitals().values()):
+                raise CalmonError("the demo was stalled, and the embedded broker cannot resume exactly: run it again")
             if time.monotonic() > deadline:
                 raise CalmonError("the worker has stopped making progress on the embedded broker")
 

@@ -1,7 +1,7 @@
 """Playing records into the input topics, and the in-process broker that the demo plays them through."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from confluent_kafka import KafkaError, Producer
 
@@ -37,6 +37,9 @@ class Player:
 
 class EmbeddedBroker:
     """librdkafka's mock cluster. It keeps 5 MiB a partition and fences nobody, so it proves nothing about delivery."""
+
+    # It forgets the offsets of transactions, so on a busy machine a member that it dropped would read all again.
+    PROPERTIES: ClassVar = {"session.timeout.ms": "240000", "transaction.timeout.ms": "240000"}
 
     def __init__(self, settings: Settings) -> None:
         self._host = Producer({"test.mock.num.brokers": 1, "log_level": 0})
