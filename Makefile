@@ -28,7 +28,7 @@ soak: .venv/installed-dev tools
 bench-interfaces: .venv/installed-dev tools
 	$(BIN)/python -m bench.speed.interfaces $(ARGS)
 
-bench: bench-speed bench-audit bench-statistics
+bench: bench-speed bench-statistics bench-audit
 
 bench-speed: .venv/installed-dev tools
 	$(BIN)/python -m bench.speed $(ARGS)

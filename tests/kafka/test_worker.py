@@ -77,6 +77,8 @@ def test_a_first_start_learns_from_the_backlog_and_emits_only_what_comes_later(d
 
     worker.wait_counts(predictions=102, joined=100, pending=2)
 
+    # The loop that serves never reads the backlog, so live predictions cannot wait for it.
+    wait_until(lambda: worker.metric("calmon_stage_records_total", stage="calibrate") == [2], what="two live records")
     (message,) = deployment.read(deployment.output)
     assert (message.key(), message.headers(), message.timestamp()[1]) == (b"\xff", headers, stamp)
     assert message.value() == record[:-2] + b',"calibrated_probability":0.7,"calibrator_version":0}'
