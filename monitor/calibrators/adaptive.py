@@ -32,7 +32,7 @@ _LEAST_SLOPE = 0.01  # of the table in logits, so that it keeps the order of for
 _TAIL_PULLS = (1.5, 3.5)
 
 _SIZE = len(INNER_KNOTS)
-_PLACES = np.arange(_SIZE, dtype=np.float64)
+_PLACES, _ONES = np.arange(_SIZE, dtype=np.float64), np.ones(_SIZE)
 
 
 class Adaptive(Struct, tag="adaptive", array_like=True):
@@ -92,7 +92,7 @@ class Adaptive(Struct, tag="adaptive", array_like=True):
     def _without_shocks(self, information: Floats, scores: Floats) -> tuple[Floats, Floats]:
         """Integrate out a shock to the step's level and one to its tilt, which are orthogonal."""
         by_knot = information.sum(axis=0)
-        directions = np.array([np.ones(_SIZE), INNER_KNOTS - by_knot @ INNER_KNOTS / by_knot.sum()])
+        directions = np.array([_ONES, INNER_KNOTS - by_knot @ INNER_KNOTS / by_knot.sum()])
         overlap = directions @ information
         curvature, pull = (overlap * directions).sum(axis=1) + 1e-6, directions @ scores
         variances = self.shocks.observe(pull / curvature, 1 / curvature)
@@ -137,4 +137,6 @@ class Adaptive(Struct, tag="adaptive", array_like=True):
         self.log_odds[kept] = np.logaddexp(log_belief[kept], log_belief[dropped]) - evidence[kept]
         rest = [period for period in range(len(self.starts)) if period != dropped]
         self.starts = [self.starts[period] for period in rest]
-        self.information, self.scores, self.log_odds = self.information[rest], self.scores[rest], self.log_odds[rest]
+        rows = np.array(rest)
+        self.information, self.scores = self.information.take(rows, 0), self.scores.take(rows, 0)
+        self.log_odds = self.log_odds.take(rows, 0)

@@ -45,13 +45,14 @@ def fit_families(information: Floats, scores: Floats, centre: float) -> tuple[Fl
     curves = np.linalg.solve(precision, scores[:, :, None])[:, :, 0]
     log_scale = np.log(np.linalg.cholesky(precision).diagonal(axis1=1, axis2=2)).sum(axis=1) + _CURVE_LOG_SCALE
     curve_evidence = (curves * scores).sum(axis=1) / 2 - log_scale
-    return np.column_stack((line_evidence, curve_evidence)), np.concatenate((lines, curves[:, None]), axis=1)
+    evidence = np.concatenate((line_evidence, curve_evidence[:, None]), axis=1)
+    return evidence, np.concatenate((lines, curves[:, None]), axis=1)
 
 
-def _fit_lines(information: Floats, scores: Floats, centre: float) -> tuple[Floats, Floats]:
-    # Each family is mean + u·first + v·second, for standard normal u and v; each row below is (level, slope).
+def _line_families(centre: float) -> Floats:
+    """Each family is mean + u·first + v·second, for standard normal u and v; each row is (level, slope)."""
     pivot = np.array([-centre, 1])
-    families = np.array(
+    return np.array(
         [
             [(0, 0), (0, 0), (0, 0)],
             [(0, 0), (_LEVEL_SD, 0), (0, 0)],
@@ -60,11 +61,24 @@ def _fit_lines(information: Floats, scores: Floats, centre: float) -> tuple[Floa
             [_WEAKENED_MEAN * pivot, _WEAKENED_SD * pivot, (_LEVEL_SD / 2, 0)],
         ]
     )
-    line = np.array([_ONE, INNER_KNOTS])
-    h = (families @ (line @ information @ line.T)[:, None] @ families.transpose(0, 2, 1)).transpose(2, 3, 0, 1)
-    at_mean, first, second = (families @ (line @ scores.T)).transpose(1, 2, 0)
+
+
+_LINE = np.array([_ONE, INNER_KNOTS])
+_LINE_PRODUCTS = np.kron(_LINE, _LINE)
+_FAMILIES, _FAMILIES_PER_CENTRE = _line_families(0), _line_families(1) - _line_families(0)
+
+
+def _fit_lines(information: Floats, scores: Floats, centre: float) -> tuple[Floats, Floats]:
+    families = _FAMILIES + centre * _FAMILIES_PER_CENTRE
+    terms = families.transpose(1, 0, 2)
+    # Laid out so that each product is one matrix multiplication, and not one for each period and family.
+    products = (terms[:, None, :, :, None] * terms[:, :, None]).reshape(-1, 4)
+    by_line = _LINE_PRODUCTS @ information.reshape(len(scores), -1).T
+    h = (products @ by_line).reshape(3, 3, len(families), -1)
+    at_mean, first, second = terms @ (_LINE @ scores.T)
     first, second, first_h, second_h = first - h[0, 1], second - h[0, 2], 1 + h[1, 1], 1 + h[2, 2]
     determinant = first_h * second_h - h[1, 2] ** 2
     u, v = (second_h * first - h[1, 2] * second) / determinant, (first_h * second - h[1, 2] * first) / determinant
     evidence = at_mean + (u * first + v * second - h[0, 0] - np.log(determinant)) / 2
-    return evidence, (families[:, 0] + u[..., None] * families[:, 1] + v[..., None] * families[:, 2]) @ line
+    lines = terms[0] + u.T[..., None] * terms[1] + v.T[..., None] * terms[2]
+    return evidence.T, (lines.reshape(-1, 2) @ _LINE).reshape(len(scores), len(families), -1)

@@ -28,7 +28,7 @@ class Gate(Struct, array_like=True):
         forecasts = np.array([pairs.p, served.apply(pairs.p), candidate.apply(pairs.p)])
         served_loss, candidate_loss = pairs.losses(forecasts[1:], shock_variance).tolist()
         sums = np.zeros((2, BINS))
-        sums[:, pairs.bins] = pairs.n, pairs.n * pairs.p
+        sums[0][pairs.bins], sums[1][pairs.bins] = pairs.n, pairs.n * pairs.p
         self.traffic = _TRAFFIC_KEPT * self.traffic + sums
         goes_on = self.lead > 0
         self.trial, self.briers = goes_on * self.trial + sums, goes_on * self.briers + pairs.brier_sums(forecasts)
@@ -54,7 +54,7 @@ class Gate(Struct, array_like=True):
 
 def occupied(sums: Floats) -> tuple[Floats, Floats]:
     """Counts and mean p, of the bins that have any."""
-    n, p = sums[:, sums[0] > NOTHING]
+    n, p = sums.compress(sums[0] > NOTHING, axis=1)
     return n, p / n
 
 

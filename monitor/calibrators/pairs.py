@@ -26,7 +26,7 @@ class Pairs(NamedTuple):
     @classmethod
     def of_sums(cls, bins: Ints, sums: Floats, worth: float = 1.0) -> "Pairs":
         has_any = sums[0] > NOTHING
-        n, positives, p = sums[:3, has_any]
+        n, positives, p = sums[:3].compress(has_any, axis=1)
         p = (p / n).clip(0, 1)
         return cls(bins[has_any], n, positives, p, logit(p), worth)
 

@@ -1,5 +1,6 @@
 """`calmon audit`: replay a log through the same engine, with no Kafka."""
 
+import gc
 import sys
 import time
 from collections import defaultdict
@@ -48,6 +49,7 @@ def command(
 
     FILE is CSV, TSV, JSON Lines or Parquet, perhaps gzipped, or - for standard input.
     """
+    gc.freeze()  # or every collection, and the exit, walks all that was imported
     for destination in (html, calibrated, calibrator):
         check_destination(destination, file, outcomes)
     piped = sum(str(destination) == STANDARD_OUTPUT for destination in (html, calibrated))

@@ -6,6 +6,7 @@ import numpy as np
 
 from monitor.arrays import Array, Floats, Ints, Mask
 from monitor.calibrators.registry import Registry
+from monitor.calibrators.table import Table
 from monitor.records.fields import Side
 from monitor.records.rows import REASONS, Rows
 from monitor.records.values import UNRESOLVED
@@ -24,21 +25,10 @@ class Calibrate:
         """
         rows = batch.rows
         served = rows["p"].copy()
-        labels = rows["label"].astype(np.int64)
         tables = [self.registry.served(label.pool, label.stream) for label in batch.labels]
-        versions = np.array([version for version, _ in tables], np.int64)[labels]
-        if versions.any():
-            first_label_of = {id(table): i for i, (_, table) in enumerate(tables)}
-            group = np.array([first_label_of[id(table)] for _, table in tables], np.min_scalar_type(len(tables)))[
-                labels
-            ]
-            order = group.argsort(kind="stable")
-            p, start = served[order], 0
-            for (version, table), stop in zip(tables, np.bincount(group).cumsum().tolist(), strict=False):
-                if version and stop > start:
-                    p[start:stop] = table.apply(p[start:stop])
-                start = stop
-            served[order] = p
+        versions = np.array([version for version, _ in tables], np.int64).take(rows["label"])
+        if any(version for version, _ in tables):
+            served = tables[0][1].apply(served) if len(set(tables)) == 1 else _by_table(tables, rows["label"], served)
             rows["served"] = served if backfill is None else np.where(backfill, rows["p"], served)
         return served, versions
 
@@ -50,7 +40,7 @@ class Calibrate:
             counts.update(f"{side}:{REASONS[reason]}" for reason in batch.reasons[~kept].tolist())
         if side == "outcomes":
             unresolved = kept & (batch.rows["y"] == UNRESOLVED)
-            counts["unresolved"] = int(unresolved.sum())
+            counts["unresolved"] = int(np.count_nonzero(unresolved))
             kept &= ~unresolved
         batch.rows["touched"] = np.maximum(arrived_ms // 1000, 0)
         whole = Parcel(labels=list(batch.labels))
@@ -68,3 +58,18 @@ class Calibrate:
         rows = rows.take(shard.argsort(kind="stable"))
         stops = np.bincount(shard, minlength=self.shards).cumsum().tolist()[: self.shards]
         return [rows[start:stop] for start, stop in zip([0, *stops], stops, strict=False)]
+
+
+def _by_table(tables: list[tuple[int, Table]], labels: Array, raw: Floats) -> Floats:
+    """Each probability through its label's table, with one call for each distinct table."""
+    first_label_of = {id(table): i for i, (_, table) in enumerate(tables)}
+    group = np.array([first_label_of[id(table)] for _, table in tables], np.min_scalar_type(len(tables))).take(labels)
+    order = group.argsort(kind="stable")
+    p, start = raw[order], 0
+    for (version, table), stop in zip(tables, np.bincount(group).cumsum().tolist(), strict=False):
+        if version and stop > start:
+            p[start:stop] = table.apply(p[start:stop])
+        start = stop
+    served = np.empty_like(p)
+    served[order] = p
+    return served

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from monitor.arrays import Array, Floats, Ints
-from monitor.records.rows import Label
+from monitor.records.rows import FORECAST, OUTCOME, Label
 from monitor.settings import Settings
-from monitor.stages.join import Shard
+from monitor.stages.join import WAITING, Shard
 from monitor.stages.parcels import Parcel, Tally
+from monitor.stages.rowstore import RowStore
 from monitor.stats.bins import logit
 from monitor.stats.episodes import EpisodeSample
 from monitor.stats.history import History
@@ -28,7 +29,7 @@ class _Words:
 
     def add(self, labels: Sequence[Label], label: Array, words: Array, taken_back: bool) -> None:
         for stream, rows in _by_stream(labels, label):
-            (self._removed if taken_back else self._added)[stream] += words[rows].tobytes()
+            (self._removed if taken_back else self._added)[stream] += words[rows].data
 
     def pop_sorted(self, stream: str) -> Array:
         words, removed = (
@@ -41,7 +42,7 @@ class _Words:
 
 
 def _by_stream(labels: Sequence[Label], label: Array) -> Iterator[tuple[str, Array | slice]]:
-    if (label == label[0]).all():
+    if len(labels) == 1 or not np.count_nonzero(label != label[0]):
         yield labels[label[0]].stream, slice(None)
         return
     order = label.argsort()
@@ -60,6 +61,30 @@ class _CountedEpisodes(EpisodeSample):
         return self._share
 
 
+class _LogStore(RowStore):
+    """For a log, whose replay leaves `touched` at 0 in each row whose key comes only once on a side.
+
+    Such a row repeats no other, and is forgotten as soon as it has its other half.
+    """
+
+    def add(self, rows: Array) -> None:
+        if np.count_nonzero(is_done := rows["state"] != WAITING):
+            rows = rows.compress(~is_done | (rows["touched"] != 0))
+        super().add(rows)
+
+    def find(self, wanted: Array, same_ident: bool = False) -> tuple[Ints, Ints, Array]:
+        is_new = same_ident and not np.count_nonzero(wanted["touched"])
+        return super().find(wanted[:0] if is_new else wanted, same_ident)
+
+    def update(self, slots: Ints, state: int | Array, touched: int | Array) -> None:
+        if isinstance(touched, np.ndarray):  # they have been paired
+            kept = touched != 0
+            self.forget(slots[~kept])
+            slots, touched = slots[kept], touched[kept]
+        if len(slots):
+            super().update(slots, state, touched)
+
+
 class ExactShard(Shard):
     """A shard that also keeps 16 bytes about each pair."""
 
@@ -67,6 +92,8 @@ class ExactShard(Shard):
         super().__init__(settings)
         self._pairs, self._episodes = _Words(), _Words()
         self.on_pairs = self._keep_pairs
+        if settings.join.missing_outcome is None:
+            self._forecasts, self._outcomes = _LogStore(FORECAST), _LogStore(OUTCOME)
 
     def _keep_pairs(self, label: Ints, p: Floats, y: Floats, served: Floats, weight: Floats) -> None:
         # The bits of a positive float sort as it does, and the sign bit is free to make room for the outcome.

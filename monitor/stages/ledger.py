@@ -38,7 +38,7 @@ class Ledger:
         counts, blocks = tally.counts, tally.blocks
         largest = np.array([stream.history.episodes.largest_kept if stream else -1 for stream in streams], np.int64)
         blocks = [
-            b.rows(np.flatnonzero(b.periods <= largest[b.labels])) if b.table == "episodes" else b for b in blocks
+            b.rows((b.periods <= largest.take(b.labels)).nonzero()[0]) if b.table == "episodes" else b for b in blocks
         ]
         if len(sightings) < len(streams):
             known = largest >= 0
@@ -55,11 +55,10 @@ class Ledger:
         names = [sighting.label.stream for sighting in tally.sightings]
         variants = [self._stream(name).note(seen, now_ms) for name, seen in zip(names, tally.sightings, strict=True)]
         numbers = np.array([self._queued_streams.setdefault(n, len(self._queued_streams)) for n in names], np.uint16)
+        first_cells = slice_cell(np.array(variants), 0, 0)
         for block in tally.blocks:
-            cells = block.cells
-            if block.table == "slices":
-                cells = cells + slice_cell(np.array(variants), 0, 0)[block.labels]
-            self._queued[block.table].append(replace(block, labels=numbers[block.labels], cells=cells))
+            cells = block.cells + first_cells.take(block.labels) if block.table == "slices" else block.cells
+            self._queued[block.table].append(replace(block, labels=numbers.take(block.labels), cells=cells))
             self._queued_rows += len(cells)
         if self._queued_rows > _MOST_QUEUED_ROWS:
             self.post()
@@ -67,12 +66,13 @@ class Ledger:
     def post(self) -> None:
         streams = [self.streams[name] for name in self._queued_streams]
         for table, blocks in self._queued.items():
-            labels, periods, cells, values = _stacked(blocks, _WIDTHS[table])
+            periods, cells, values = _stacked(blocks, _WIDTHS[table])
+            start, stops = 0, [len(periods)]
             if len(streams) > 1:
-                order = labels.argsort(kind="stable")
+                labels = np.concatenate([block.labels for block in blocks])
+                order, stops = labels.argsort(kind="stable"), np.bincount(labels).cumsum().tolist()
                 periods, cells, values = periods[order], cells[order], values.take(order, axis=1)
-            start = 0
-            for stream, stop in zip(streams, np.bincount(labels).cumsum().tolist(), strict=False):
+            for stream, stop in zip(streams, stops, strict=False):
                 rows, start = slice(start, stop), stop
                 if rows.start == stop:
                     continue
@@ -100,11 +100,13 @@ def _relabelled(sighting: Sighting, stream: Stream) -> Sighting:
     return sighting if label is sighting.label else replace(sighting, label=label)
 
 
-def _stacked(blocks: list[Block], width: int) -> tuple[Array, Array, Array, Array]:
-    labels = np.concatenate([block.labels for block in blocks])
-    values, start = np.zeros((width, len(labels))), 0
+def _stacked(blocks: list[Block], width: int) -> tuple[Array, Array, Array]:
+    if len(blocks) == 1 and len(blocks[0].values) == width:
+        return blocks[0].periods, blocks[0].cells, blocks[0].values
+    periods = np.concatenate([block.periods for block in blocks])
+    values, start = np.zeros((width, len(periods))), 0
     for block in blocks:
         fields, rows = block.values.shape
         values[block.first_field : block.first_field + fields, start : start + rows] = block.values
         start += rows
-    return labels, np.concatenate([b.periods for b in blocks]), np.concatenate([b.cells for b in blocks]), values
+    return periods, np.concatenate([block.cells for block in blocks]), values

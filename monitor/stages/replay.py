@@ -38,7 +38,7 @@ class Replay:
         self._assumes = self.settings.join.missing_outcome is not None
         self._width = len(log.forecasts.roles.probabilities)
         self._labels: list[Label] = []
-        self._repeated_keys, rows = self._read(log)
+        self._repeated_keys, rows = self._read(log, keep_served)
         # By the row's place in the file, and then by probability column.
         self.served: Floats = np.full((rows * keep_served, self._width), np.nan)
         self.versions: Ints = np.zeros(self.served.shape, np.int64)
@@ -47,21 +47,21 @@ class Replay:
     def pools(self) -> list[str]:
         return sorted({label.pool for label in self._labels})
 
-    def _read(self, log: Log) -> tuple[Array, int]:
+    def _read(self, log: Log, keep_places: bool) -> tuple[Array, int]:
         """Put every row aside. Returns the keys that come more than once on a side, and the number of rows."""
         numbers: dict[Label, int] = {}
         keys, size = {side: bytearray() for side in SIDES}, 0
         for chunk in log.chunks():
             rows, positions = chunk.built.rows, chunk.cells.positions
-            keys[chunk.side] += rows["key"].tobytes()
+            if chunk.side == "predictions" or log.outcomes is not log.forecasts:  # or they are the forecasts' keys
+                keys[chunk.side] += rows["key"].copy().data
             if chunk.side == "outcomes":
                 self._spools["outcomes"].add(chunk.due, rows, chunk.built.reasons)
                 continue
             renumbered = np.array([numbers.setdefault(label, len(numbers)) for label in chunk.built.labels])
-            rows["label"] = renumbered[rows["label"]]
-            self._spools["predictions"].add(
-                chunk.due, rows, chunk.built.reasons, positions * self._width + chunk.stream
-            )
+            rows["label"] = renumbered.take(rows["label"])
+            places = [positions * self._width + chunk.stream] if keep_places else []
+            self._spools["predictions"].add(chunk.due, rows, chunk.built.reasons, *places)
             size = int(positions[-1]) + 1
         self._labels = list(numbers)
         return np.union1d(*(_repeated(np.frombuffer(keys[side], np.uint64)) for side in SIDES)), size
@@ -71,12 +71,12 @@ class Replay:
         for moment in progress(list(self._looks())):
             self._feed(forecasts, outcomes, moment)
             self.now_ms = min(moment, self._latest_ms)
-            self.pipeline.advance(self.now_ms, expire=True)
+            self.pipeline.advance(self.now_ms, expire=self._assumes)
         self._feed(forecasts, outcomes, LAST + 1)
         if self._assumes:  # by now the last forecasts' horizon has passed too, unless the log is fresh
             horizon = self.settings.join.horizon or 0
             self.now_ms = min(self.now_ms + horizon, self._latest_ms)
-        self.pipeline.advance(self.now_ms, expire=True)
+        self.pipeline.advance(self.now_ms, expire=self._assumes)
 
     def _looks(self) -> Iterator[int]:
         """When the judge looks. Each moment depends only on the rows before it."""
@@ -94,11 +94,11 @@ class Replay:
                 unseen, has_news = 0, False
 
     def _feed(self, forecasts: Unspool, outcomes: Unspool, moment: int) -> None:
-        for _, rows, reasons, places in forecasts.before(moment):
+        for _, rows, reasons, *places in forecasts.before(moment):
             for which, arrived_ms in self._by_need_to_remember(rows):
                 served, versions = self.pipeline.forecasts(self._batch("predictions", rows, reasons, which), arrived_ms)
-                if len(self.served):
-                    self.served.flat[places[which]], self.versions.flat[places[which]] = served, versions
+                for place in places:
+                    self.served.flat[place[which]], self.versions.flat[place[which]] = served, versions
         for _, rows, reasons in outcomes.before(moment):
             for which, arrived_ms in self._by_need_to_remember(rows):
                 self.pipeline.outcomes(self._batch("outcomes", rows, reasons, which), arrived_ms)
@@ -119,7 +119,7 @@ class Replay:
             rows, reasons = rows.compress(which), reasons[which]
         if side == "outcomes":
             return Rows(rows, reasons)
-        if (rows["label"] == (first := rows["label"][0])).all():
+        if not np.count_nonzero(rows["label"] != (first := rows["label"][0])):
             rows["label"] = 0
             return Rows(rows, reasons, [self._labels[first]])
         used, rows["label"] = np.unique(rows["label"], return_inverse=True)
@@ -135,8 +135,7 @@ def _repeated(keys: Array) -> Array:
 def _for_a_log(log: Log) -> Settings:
     """A log's rows all arrive at once, as when it is sent to a worker, so none of them waits too long."""
     settings = log.settings
-    dedupe = Duration(1) if settings.join.missing_outcome is None else _FOR_EVER
-    settings = replace(settings, join=replace(settings.join, max_wait=_FOR_EVER, dedupe=dedupe))
+    settings = replace(settings, join=replace(settings.join, max_wait=_FOR_EVER, dedupe=_FOR_EVER))
     if log.has_resolution_times:
         return settings
     return replace(settings, calibration=replace(settings.calibration, method="none"))

@@ -20,7 +20,7 @@ def rate_of(level: int) -> float:
 
 
 def weights_of(levels: Array) -> Floats:
-    return np.exp2(levels / _LEVELS_PER_HALVING) if levels.any() else np.ones(len(levels))
+    return np.exp2(levels / _LEVELS_PER_HALVING) if np.count_nonzero(levels) else np.ones(len(levels))
 
 
 def sampled(rows: Array, level: int) -> Mask:

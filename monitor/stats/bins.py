@@ -9,13 +9,15 @@ DECILES = 10
 DECILE_EDGES = np.arange(1, DECILES) / DECILES
 
 
+@np.errstate(over="ignore")
 def sigmoid(x: Floats) -> Floats:
-    return np.exp(-np.logaddexp(0, -x))
+    p: Floats = 1 / (1 + np.exp(-x))
+    return p
 
 
+@np.errstate(divide="ignore")
 def logit(p: Floats) -> Floats:
-    with np.errstate(divide="ignore"):
-        return np.clip(np.log(p / (1 - p)), -LOGIT_LIMIT, LOGIT_LIMIT)
+    return np.minimum(np.maximum(np.log(p / (1 - p)), -LOGIT_LIMIT), LOGIT_LIMIT)
 
 
 # Tenths of a logit, split at the decile edges. The first bin holds exactly 0 and the last exactly 1.
@@ -43,11 +45,11 @@ _BIN_OF_STRETCH = np.where(_first_bins == _last_bins, _first_bins, -1)
 def bin_of(p: Floats) -> Ints:
     if np.size(p) < 200:
         return np.searchsorted(EDGES, p, side="right")
-    bins: Ints = _BIN_OF_STRETCH[(p * _STRETCHES).astype(np.int64)]  # three times as fast as a search
-    unsure = bins < 0
+    bins: Ints = _BIN_OF_STRETCH.take((p * _STRETCHES).astype(np.int64))  # three times as fast as a search
+    unsure = (bins < 0).nonzero()
     bins[unsure] = EDGES.searchsorted(p[unsure], "right")
     return bins
 
 
 def delay_bucket_of(delay_steps: Floats) -> Ints:
-    return np.searchsorted(DELAY_EDGES, delay_steps)
+    return DELAY_EDGES.searchsorted(delay_steps)

@@ -4,7 +4,7 @@ Residuals are compared band by band (Mantel and Haenszel's weights), so a change
 Sums are shaped (..., 3, bands): pairs, positives and residual. Leading axes are compared all at once.
 """
 
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 
@@ -25,22 +25,12 @@ BAND_OF_BIN: Ints = np.searchsorted(_EDGES, logit(LOWER_EDGES) + 1e-9)
 BAND_OF_BIN[1] = 1  # the bin just above 0
 
 
-class Contrast(NamedTuple):
-    """Each but `basis` is (..., SHAPES). A shape that the forecasts cannot show has a shift of 0."""
-
-    shift: Floats  # in logits, root mean square over the forecasts
-    variance: Floats  # of the shift, were outcomes independent and plentiful
-    skew: Floats  # how much that variance grows for each logit of shift: a few rare events are no normal variable
-    gain: Floats  # squared probability for each squared logit of shift
-    basis: Floats  # (..., SHAPES, bands): the shapes, orthonormal under the bands' information
-
-
 def band_sums(history: History, start: int | None, stop: int, band_of_bin: Ints = BAND_OF_BIN) -> tuple[Ints, Floats]:
     """The steps that have pairs and their (steps, 3, bands) sums, scaled down to the information of the sample."""
     steps, (n, positives, p, *_) = history.cells.dense(band_of_bin, start, stop)
     all_steps, totals = history.by_step(start, stop)
     share = effective_share(totals["n"], totals["squared_weight"])[all_steps.searchsorted(steps)]
-    return steps, np.stack((n, positives, positives - p), axis=1) * share[:, None, None]
+    return steps, (np.array((n, positives, positives - p)) * share[:, None]).transpose(1, 0, 2).copy()
 
 
 def rate_of(sums: Floats, logits: Floats) -> Floats:
@@ -56,11 +46,11 @@ def compare_bands(before: Floats, after: Floats) -> tuple[Floats, Floats]:
 
 def shapes_of(weight: Floats, logits: Floats) -> Floats:
     """Polynomials of degree 0 to 2 in the logit, orthonormal under weights that add up to 1."""
-    basis = np.ones((*weight.shape[:-1], SHAPES, len(logits)))
+    basis = np.empty((*weight.shape[:-1], SHAPES, len(logits)))
+    basis[..., LEVEL, :] = 1
     tilt = basis[..., TILT, :] = _normalised(logits - (weight @ logits)[..., None], weight)
     square = tilt * tilt
-    weighted = weight * square
-    bend = square - weighted.sum(axis=-1, keepdims=True) - np.vecdot(weighted, tilt)[..., None] * tilt
+    bend = square - np.vecdot(weight, square)[..., None] - np.vecdot(weight * square, tilt)[..., None] * tilt
     basis[..., BEND, :] = _normalised(bend, weight)
     return basis
 
@@ -71,17 +61,38 @@ def _normalised(shape: Floats, weight: Floats) -> Floats:
     return result
 
 
+class Contrast:
+    """Each but `basis` is (..., SHAPES). A shape that the forecasts cannot show has a shift of 0."""
+
+    shift: Floats  # in logits, root mean square over the forecasts
+    variance: Floats  # of the shift, were outcomes independent and plentiful
+    basis: Floats  # (..., SHAPES, bands): the shapes, orthonormal under the bands' information
+
+    def __init__(self, before: Floats, after: Floats, logits: Floats) -> None:
+        self._rate = rate_of(before + after, logits)
+        self._spread = self._rate * (1 - self._rate)
+        self._pairs, excess = compare_bands(before, after)
+        self._information = self._pairs * self._spread
+        variance = 1 / (self._information.sum(axis=-1, keepdims=True) + TINY)
+        self._weight = self._information * variance
+        self.basis = shapes_of(self._weight, logits)
+        self.shift = np.vecdot(self.basis, excess[..., None, :]) * variance
+        self.variance = variance.repeat(SHAPES, axis=-1)
+
+    @cached_property
+    def skew(self) -> Floats:
+        """How much the variance grows for each logit of shift: a few rare events are no normal variable."""
+        pull = self.basis * (1 - 2 * self._rate)[..., None, :] * np.sign(self.shift)[..., None]
+        skew: Floats = np.vecdot(self.basis**2 * np.maximum(pull, 0), self._weight[..., None, :])
+        return skew
+
+    @cached_property
+    def gain(self) -> Floats:
+        """Squared probability for each squared logit of shift."""
+        total = np.vecdot(self.basis**2, (self._information * self._spread)[..., None, :])
+        gain: Floats = total / (self._pairs.sum(axis=-1, keepdims=True) + TINY)
+        return gain
+
+
 def contrast(before: Floats, after: Floats, logits: Floats = BAND_LOGITS) -> Contrast:
-    rate = rate_of(before + after, logits)
-    spread = rate * (1 - rate)
-    pairs, excess = compare_bands(before, after)
-    information = pairs * spread
-    variance = 1 / (information.sum(axis=-1, keepdims=True) + TINY)
-    weight = information * variance
-    basis = shapes_of(weight, logits)
-    shift = np.vecdot(basis, excess[..., None, :]) * variance
-    square = basis * basis
-    pull = basis * (1 - 2 * rate)[..., None, :] * np.sign(shift)[..., None]
-    skew = np.vecdot(square * np.maximum(pull, 0), weight[..., None, :])
-    gain = np.vecdot(square, (information * spread)[..., None, :]) / (pairs.sum(axis=-1, keepdims=True) + TINY)
-    return Contrast(shift, variance.repeat(SHAPES, axis=-1), skew, gain, basis)
+    return Contrast(before, after, logits)

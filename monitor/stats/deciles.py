@@ -1,5 +1,7 @@
 """Calibration by decile: a window against a baseline, with the textbook z and one that holds its level."""
 
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 
 from monitor.arrays import Floats, Ints
@@ -21,8 +23,7 @@ _LOG_PRIOR = noise.log_prior(0.93)  # z is to be right on most streams, where th
 def decile_table(history: History, window: tuple[int, int], baseline: tuple[int, int]) -> list[Decile]:
     now, before = _totals(history, window), _totals(history, baseline)
     n = now[0]
-    steps, sums = band_sums(history, min(baseline[0], window[1] - NOISE_STEPS), window[1], DECILE_OF_BIN)
-    z = decile_z(steps, sums, window, baseline)
+    [z] = z_by_window(history, [(window, baseline)])
     with np.errstate(divide="ignore", invalid="ignore"):
         observed, predicted, calibrated = now[[1, 2, 4]] / n
         change = observed - predicted - (before[1] - before[2]) / before[0]
@@ -36,6 +37,18 @@ def decile_table(history: History, window: tuple[int, int], baseline: tuple[int,
         )
         for decile in range(DECILES)
     ]
+
+
+def z_by_window(history: History, comparisons: Sequence[tuple[tuple[int, int], tuple[int, int]]]) -> Iterator[Floats]:
+    """`decile_z` for each (window, baseline), from one reading of the history."""
+    spans = [(min(baseline[0], window[1] - NOISE_STEPS), window[1]) for window, baseline in comparisons]
+    if not spans:
+        return
+    starts, stops = zip(*spans, strict=True)
+    steps, sums = band_sums(history, min(starts), max(stops), DECILE_OF_BIN)
+    for span, (window, baseline) in zip(spans, comparisons, strict=True):
+        known = slice(*steps.searchsorted(span))
+        yield decile_z(steps[known], sums[known], window, baseline)
 
 
 def drifting_deciles(deciles: list[Decile], limit: float) -> dict[Direction, int]:

@@ -50,6 +50,7 @@ SCREEN = 7.0  # a window with a smaller chi-square than this adds next to nothin
 
 _ONSETS = np.diff(WINDOWS, prepend=0)  # how many possible onsets each window stands for
 _SHOCKS = (SHOCK_MARGIN * noise.shock_variance(WINDOWS))[:, None, :].astype(np.float32)
+_SPARE_ROWS = 32
 _NO_SHAPE = np.prod(1 - SHAPE_PRIOR)
 
 
@@ -60,6 +61,7 @@ class Series:
         self.steps: Ints = np.zeros(0, np.int64)
         self._scores: Floats = np.zeros((0, SHAPES))  # of the first steps; the rest are worked out when asked for
         self.running: Floats = np.zeros((1, 3, len(BAND_LOGITS)))
+        self._room = self.running  # begins with `running`, so that a new step does not copy the old ones
         self._volume: Floats = np.zeros((1, 2))  # pairs, and their square by step
 
     def __len__(self) -> int:
@@ -72,11 +74,16 @@ class Series:
     def keep(self, start: int, stop: int) -> None:
         self.steps, self._scores = self.steps[start:stop], self._scores[start:stop]
         self.running, self._volume = self.running[start : stop + 1], self._volume[start : stop + 1]
+        self._room = self._room[start:]
 
     def extend(self, steps: Ints, sums: Floats) -> None:
         pairs = sums[:, PAIRS].sum(axis=1, keepdims=True)
         self.steps = np.concatenate((self.steps, steps))
-        self.running = np.concatenate((self.running, self.running[-1] + sums.cumsum(axis=0)))
+        old, new = len(self.running), len(self.running) + len(sums)
+        if new > len(self._room):
+            self._room = np.concatenate((self.running, np.empty((len(sums) + _SPARE_ROWS, *sums.shape[1:]))))
+        self._room[old:new] = self.running[-1] + sums.cumsum(axis=0)
+        self.running = self._room[:new]
         self._volume = np.concatenate((self._volume, self._volume[-1] + (pairs ** np.array([1, 2])).cumsum(axis=0)))
 
     def scores(self, start: int, stop: int) -> Floats:
@@ -96,8 +103,8 @@ class Series:
 
     def contrast(self, start: Ints, cut: Ints, stop: Ints) -> Contrast:
         """Rows [cut, stop) against rows [start, cut)."""
-        used = np.flatnonzero(self.running[-1, PAIRS])
-        at_start, at_cut, at_stop = (self.running[rows].take(used, axis=-1) for rows in (start, cut, stop))
+        used = self.running[-1, PAIRS].nonzero()[0]
+        at_start, at_cut, at_stop = (self.running.take(rows, 0).take(used, -1) for rows in (start, cut, stop))
         return contrast(at_cut - at_start, at_stop - at_cut, BAND_LOGITS[used])
 
     def is_warm(self, rows: Ints) -> Mask:
@@ -113,11 +120,11 @@ class Series:
         terms = np.zeros(cut.shape)
         change = self.contrast(start, cut, end)
         allowed = self.is_warm(cut) & (cut >= first_cut)
+        if not _is_near(change.shift, design_effect * change.variance, allowed).any():  # the null is only wider
+            return terms
         null = design_effect * sampling_variance(change) + irrelevant_variance(change.gain)
         null[..., TILT:] += change.shift[..., :TILT] ** 4 / 16  # a large move of the level is not quite linear
-        squares = (change.shift**2 / null).sum(axis=-1) * allowed
-        ceiling = np.exp(np.minimum(squares, 100) / 2) @ _ONSETS * BEST_FIT
-        near = rows, windows = np.nonzero((squares > SCREEN) & (ceiling > THRESHOLD)[:, None])
+        near = rows, windows = _is_near(change.shift, null, allowed).nonzero()
         if not len(rows):
             return terms
 
@@ -155,6 +162,14 @@ class Series:
         step_variance = variance * (cut - start) * new[..., 0] / (old[..., 0] + new[..., 0])
         unit: Floats = np.maximum(variance, lumpiness * (step_variance + noise.STEP_NOISE**2))
         return unit
+
+
+def _is_near(shift: Floats, null: Floats, allowed: Mask) -> Mask:
+    """(rows, windows): the terms that are worth the noise models."""
+    squares = (shift**2 / null).sum(axis=-1) * allowed
+    ceiling = np.exp(np.minimum(squares, 100) / 2) @ _ONSETS * BEST_FIT
+    near: Mask = (squares > SCREEN) & (ceiling > THRESHOLD)[:, None]
+    return near
 
 
 def _score_steps(before: Floats, sums: Floats) -> Floats:

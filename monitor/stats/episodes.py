@@ -20,6 +20,7 @@ class EpisodeSample:
         self.size = size
         self.hashes: Ints = np.zeros(0, np.int64)
         self.sums: Floats = np.zeros((len(FIELDS), 0))
+        self._measured: tuple[Floats, float] = (self.sums, 1.0)  # `sums` is replaced, never changed in place
 
     @property
     def largest_kept(self) -> int:
@@ -40,7 +41,12 @@ class EpisodeSample:
 
     def design_effect(self) -> float:
         """How many pairs carry the information of one: near 15 where 15 forecasts share each outcome."""
-        pairs, residual, squared_residual = self.sums[:, self.sums[0] > 0]
+        if self._measured[0] is not self.sums:
+            self._measured = self.sums, self._measure_design_effect()
+        return self._measured[1]
+
+    def _measure_design_effect(self) -> float:
+        pairs, residual, squared_residual = self.sums.compress(self.sums[0] > 0, axis=1)
         repeats = pairs.sum() - len(pairs)
         if not repeats or (variance := squared_residual.sum() - residual.sum() ** 2 / pairs.sum()) < 1e-9:
             return 1.0

@@ -65,10 +65,10 @@ class History:
 
     def by_step(self, start: int | None = None, stop: int | None = None) -> tuple[Ints, dict[str, Floats]]:
         """The steps that have forecasts, and the `steps` table by field name."""
-        steps, _, values = self.steps.rows(start, stop)
+        steps, values = self.steps.periods(start, stop)
         return steps, dict(zip(self.steps.fields, values, strict=True))
 
 
 def effective_share(n: Floats, squared_weight: Floats) -> Floats:
     """What to multiply weighted sums by so that they carry only the information of the sample (Kish). 1 unsampled."""
-    return np.divide(n, squared_weight, out=np.ones_like(n), where=squared_weight > 0)
+    return np.divide(n, squared_weight, out=np.ones(n.shape), where=squared_weight > 0)

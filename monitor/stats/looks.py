@@ -11,7 +11,7 @@ import numpy as np
 
 from monitor.arrays import Floats, Ints, Mask
 from monitor.stats.bins import BANDS
-from monitor.stats.contrast import PAIRS, RESIDUAL, SHAPES, TINY, rate_of, shapes_of
+from monitor.stats.contrast import PAIRS, RESIDUAL, TINY, rate_of, shapes_of
 from monitor.stats.detector import irrelevant_variance
 from monitor.stats.history import SLOTS_PER_STEP, History, effective_share
 
@@ -28,7 +28,7 @@ PEAK_FACTOR = 2.0  # times a peak that comes every day, such as one bad hour
 LOGITS: Floats = np.arange(BANDS) - BANDS / 2 + 0.5
 
 _LEAD = int(WINDOWS[-1])  # slots of the step before that a window can reach
-_ENDS: Ints = np.arange(_LEAD + 1, _LEAD + SLOTS_PER_STEP + 1)[:, None]
+_STARTS: Ints = np.arange(_LEAD + 1, _LEAD + SLOTS_PER_STEP + 1) - WINDOWS[:, None]
 
 
 class Sighting(NamedTuple):
@@ -70,7 +70,7 @@ class Looks:
             return None
         spread, sighting = None, None
         if self._seen:
-            baseline = np.sum([seen.sums for seen in self._seen.values()], axis=0)
+            baseline = np.array([seen.sums for seen in self._seen.values()]).sum(axis=0)
             squares, precision = _score_windows(baseline, sums, design_effect)
             beyond_chance = squares - (precision > 1)
             spread = np.array([beyond_chance.mean(axis=0), precision.mean(axis=0), squares.max(axis=0)])
@@ -78,7 +78,7 @@ class Looks:
                 pairs, _, _, emitted = slot_counts(history, step * SLOTS_PER_STEP - _LEAD, len(sums))
                 # Shapes add up less than fully: in a thin window, one surprise shows in all three.
                 reach = ((squares / self._limits(precision)) ** 2).sum(axis=-1)
-                reach[is_short(_trailing(pairs), _trailing(emitted))] = 0
+                reach[is_short(_trailing(pairs), _trailing(emitted)).T] = 0
                 sighting = _first_sighting(reach[:slots], step, baseline, sums)
         if slots == SLOTS_PER_STEP:
             self._seen[step] = _Seen(sums[_LEAD:].sum(axis=0), spread)
@@ -101,7 +101,8 @@ class Looks:
 def slot_counts(history: History, first_slot: int, slots: int) -> Floats:
     """(fields, slots): the `slots` table over all bands."""
     slot, _, values = history.slots.rows(first_slot, first_slot + slots)
-    return np.array([np.bincount(slot - first_slot, field, slots) for field in values], np.float64)
+    slot -= first_slot
+    return np.array([np.bincount(slot, field, slots) for field in values], np.float64)
 
 
 def _slot_sums(history: History, step: int) -> Floats:
@@ -109,35 +110,40 @@ def _slot_sums(history: History, step: int) -> Floats:
     first = step * SLOTS_PER_STEP - _LEAD
     slot, band, (n, positives, p, _) = history.slots.rows(first, (step + 1) * SLOTS_PER_STEP)
     _, totals = history.by_step(step, step + 1)
-    sums = np.zeros((_LEAD + SLOTS_PER_STEP, 3, BANDS))
-    sums[slot - first, :, band] = np.array([n, positives, positives - p]).T
-    result: Floats = sums * effective_share(totals["n"], totals["squared_weight"])[0]
-    return result
+    share = effective_share(totals["n"], totals["squared_weight"])[0]
+    sums, place = np.zeros((_LEAD + SLOTS_PER_STEP, 3, BANDS)), (slot - first) * (3 * BANDS) + band
+    for row, field in enumerate((n, positives, positives - p)):
+        sums.ravel()[place + row * BANDS] = field * share
+    return sums
 
 
 def _trailing(by_slot: Floats) -> Floats:
-    """(slots of the step, windows, ...): sums over each trailing window."""
-    running = np.concatenate((np.zeros_like(by_slot[:1]), by_slot.cumsum(axis=0)))
-    sums: Floats = running.take(_ENDS, axis=0) - running.take(_ENDS - WINDOWS, axis=0)
+    """(..., windows, slots of the step): sums over each trailing window."""
+    running = np.zeros((*by_slot.shape[:-1], by_slot.shape[-1] + 1))
+    by_slot.cumsum(axis=-1, out=running[..., 1:])
+    sums: Floats = running[..., None, _LEAD + 1 :] - running.take(_STARTS, axis=-1)
     return sums
 
 
 def _score_windows(baseline: Floats, sums: Floats, design_effect: float) -> tuple[Floats, Floats]:
     """(slots, windows, shapes): each window's squared score against the baseline, and its precision in logits."""
     # A band that the baseline has hardly seen has no rate to differ from, and one with few events no known variance.
-    rate = rate_of(baseline + sums.sum(axis=0), LOGITS)
+    total = sums.sum(axis=0)
+    rate = rate_of(baseline + total, LOGITS)
     spread, known = rate * (1 - rate), baseline[PAIRS]
-    weight = known * spread / (known @ spread + TINY)
-    basis = shapes_of(weight, LOGITS) * (known / (known + sums[:, PAIRS].sum(axis=0) / 4 + TINY))
-    excess = sums[:, RESIDUAL] - sums[:, PAIRS] * baseline[RESIDUAL] / (known + TINY)
-    by_slot = np.concatenate((excess @ basis.T, sums[:, PAIRS] @ (basis**2 * spread).T), axis=1)
-    trailing = _trailing(by_slot)
-    score, information = trailing[..., :SHAPES], np.maximum(trailing[..., SHAPES:], TINY)
-    gain = basis**2 @ (known * spread**2) / (known.sum() + TINY)
-    skew = np.abs(basis**3 * (1 - 2 * rate)) @ weight
-    variance = design_effect * (information + skew * np.abs(score) / 3)
-    variance += information**2 * (irrelevant_variance(gain) + design_effect / (known @ spread + TINY))
-    return score**2 / (variance + 1), information**2 / (variance + 1)
+    known_information = known @ spread + TINY
+    weight = known * spread / known_information
+    basis = shapes_of(weight, LOGITS) * (known / (known + total[PAIRS] / 4 + TINY))
+    square = basis**2
+    excess = sums[:, RESIDUAL] - sums[:, PAIRS] * (baseline[RESIDUAL] / (known + TINY))
+    score, information = _trailing(basis @ excess.T), np.maximum(_trailing(square * spread @ sums[:, PAIRS].T), TINY)
+    gain = square @ (known * spread**2) / (known.sum() + TINY)
+    skew = np.abs(square * basis * (1 - 2 * rate)) @ weight
+    floor = irrelevant_variance(gain) + design_effect / known_information
+    squared = information**2
+    variance = design_effect * (information + skew[:, None, None] / 3 * np.abs(score))
+    variance += squared * floor[:, None, None] + 1
+    return (score**2 / variance).T, (squared / variance).T
 
 
 def _first_sighting(reach: Floats, step: int, baseline: Floats, sums: Floats) -> Sighting | None:

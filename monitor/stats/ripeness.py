@@ -169,7 +169,7 @@ def _is_complete(n: Floats, emitted: Floats, positives: Floats) -> Mask:
 
 
 def _leading(flags: Mask) -> int:
-    return len(flags) if flags.all() else int(flags.argmin())
+    return len(flags) if np.count_nonzero(flags) == len(flags) else int(flags.argmin())
 
 
 def _first_forecast(history: History, steps: Ints) -> float:

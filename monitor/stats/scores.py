@@ -73,7 +73,7 @@ def _add_decompositions(summary: Summary, binned: Floats, cells: Floats) -> None
 
 def _add_line(summary: Summary, cells: Floats, history: History, start: int | None, stop: int | None) -> None:
     # Exactly 0 and 1 have no logit, and whatever stood in for it would decide the slope.
-    n, positives, _, logit_sum = cells[:4, (cells[2] > 0) & (cells[2] < cells[0])]
+    n, positives, _, logit_sum = cells[:4].compress((cells[2] > 0) & (cells[2] < cells[0]), axis=1)
     summary.slope_reason = why_no_line(n, positives)
     if summary.slope_reason:
         return

@@ -6,16 +6,26 @@ from monitor.arrays import Floats, Ints
 
 CELL_BITS = 16
 CELL_MASK = (1 << CELL_BITS) - 1
+_MANY_KEYS = 300  # from here on, a pass over each field beats a reduction for each key
 
 
 def sum_by_key(keys: Ints, values: Floats) -> tuple[Ints, Floats]:
     """The distinct keys in order, and the sum of the columns of `values` (fields × rows) for each."""
     if not len(keys):
         return keys, values
-    order = keys.argsort()
-    keys = keys[order]
-    starts = np.flatnonzero(np.concatenate(([True], keys[1:] != keys[:-1])))
-    return keys[starts], np.add.reduceat(values.take(order, axis=1), starts, axis=1)
+    is_first = np.empty(len(keys), np.bool_)
+    is_first[0] = True
+    if np.count_nonzero(np.greater(keys[1:], keys[:-1], out=is_first[1:])) == len(keys) - 1:
+        return keys, values
+    order = keys.argsort(kind="stable")  # it merges the sorted runs that it finds
+    keys = keys.take(order)
+    np.not_equal(keys[1:], keys[:-1], out=is_first[1:])
+    starts = is_first.nonzero()[0]
+    if len(starts) < _MANY_KEYS:
+        return keys.take(starts), np.add.reduceat(values.take(order, axis=1), starts, axis=1)
+    place = np.empty(len(keys), np.int64)
+    place[order] = is_first.astype(np.int64).cumsum() - 1
+    return keys.take(starts), np.array([np.bincount(place, field) for field in values])
 
 
 class SumTable:
@@ -38,11 +48,11 @@ class SumTable:
         if not len(periods):
             return
         keys = (periods << CELL_BITS) | cells
-        start = int(self._keys[: self._size].searchsorted(keys.min()))
-        keys, values = sum_by_key(
-            np.concatenate((self._keys[start : self._size], keys)),
-            np.concatenate((self._values[:, start : self._size], values), axis=1),
-        )
+        start = int(self._keys[: self._size].searchsorted(keys[keys.argmin()]))
+        if start < self._size:
+            keys = np.concatenate((self._keys[start : self._size], keys))
+            values = np.concatenate((self._values[:, start : self._size], values), axis=1)
+        keys, values = sum_by_key(keys, values)
         self._size = start + len(keys)
         if self._size > len(self._keys):
             spare = self._size - start + self._size // 8
@@ -52,10 +62,19 @@ class SumTable:
 
     def rows(self, start: int | None = None, stop: int | None = None) -> tuple[Ints, Ints, Floats]:
         """Periods (ascending), cells and a (fields, rows) view of the sums, valid until the next `add`."""
+        span = self._span(start, stop)
+        keys = self._keys[span]
+        return keys >> CELL_BITS, keys & CELL_MASK, self._values[:, span]
+
+    def periods(self, start: int | None = None, stop: int | None = None) -> tuple[Ints, Floats]:
+        """`rows` without the cells."""
+        span = self._span(start, stop)
+        return self._keys[span] >> CELL_BITS, self._values[:, span]
+
+    def _span(self, start: int | None, stop: int | None) -> slice:
         keys = self._keys[: self._size]
         first = 0 if start is None else keys.searchsorted(start << CELL_BITS)
-        last = self._size if stop is None else keys.searchsorted(stop << CELL_BITS)
-        return keys[first:last] >> CELL_BITS, keys[first:last] & CELL_MASK, self._values[:, first:last]
+        return slice(first, self._size if stop is None else keys.searchsorted(stop << CELL_BITS))
 
     def total(self, cells: int, start: int | None = None, stop: int | None = None) -> Floats:
         """(fields, cells): the sums over a range of periods."""
@@ -65,10 +84,11 @@ class SumTable:
     def dense(self, column_of_cell: Ints, start: int | None = None, stop: int | None = None) -> tuple[Ints, Floats]:
         """The periods that have sums, and a (fields, periods, columns) array with cells merged into columns."""
         period, cell, values = self.rows(start, stop)
-        is_first = np.ones(len(period), np.bool_)
-        is_first[1:] = period[1:] != period[:-1]
-        periods, width = period[is_first], int(column_of_cell.max()) + 1
-        place = (is_first.cumsum() - 1) * width + column_of_cell[cell]
+        periods, width, place = period[:1], int(column_of_cell.max()) + 1, column_of_cell.take(cell)
+        if len(period) and period[0] != period[-1]:
+            starts = np.flatnonzero(np.concatenate(([True], period[1:] != period[:-1])))
+            periods = period[starts]
+            place += np.arange(0, len(periods) * width, width).repeat(np.diff(starts, append=len(period)))
         sums = np.array([np.bincount(place, field, len(periods) * width) for field in values], np.float64)
         return periods, sums.reshape(len(values), len(periods), width)
 

@@ -146,7 +146,8 @@ class Log:
             np.copyto(chunk.built.reasons, built.reasons, where=resolved & (chunk.built.reasons == 0))
             accepted |= chunk.built.reasons == 0
         picked = np.flatnonzero(resolved & accepted)
-        built = Rows(built.rows.take(picked), built.reasons[picked])
+        if len(picked) < len(resolved):
+            built = Rows(built.rows.take(picked), built.reasons[picked])
         due = self._resolve(built.rows, cells.positions[picked], forecasts[0].due[picked])
         return Chunk("outcomes", built, due, cells, picked)
 

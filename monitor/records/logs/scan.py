@@ -32,6 +32,7 @@ _NO_FRACTION = re.compile(r"^(\d+)[.,]0+$")
 _DECIMAL_COMMA = re.compile(r"^(\d*),(\d+\s*%?)$")
 _ODD_PROBABILITIES, _ODD_TIMES, _SPELLED_DATES = "odd probabilities", "odd times", "spelled dates"
 _PIECE_ROWS = 1 << 15  # few enough to stay in the processor's cache
+_BUCKETS = 1 << 14
 _BARE_DATE_MS = {"time": 0, "resolved": values.END_OF_DAY_MS}
 
 
@@ -65,9 +66,7 @@ class _Batch:
             hashes, rows = hashes[among], rows[among]
         if (hashes == hashes[0]).all():
             return Coded(np.zeros(len(rows), np.int64), self._columns[f"_{name}"].take(rows[:1]))
-        distinct, codes = np.unique(hashes, return_inverse=True)
-        example = np.empty(len(distinct), np.int64)
-        example[codes] = rows
+        codes, example = _numbered(hashes, rows)
         return Coded(codes, self._columns[f"_{name}"].take(example))
 
 
@@ -216,6 +215,20 @@ class Scan:
                 f"{self.source.name}: the {role} column holds numbers like {numbers[0]:g}, which look like a "
                 "spreadsheet's day numbers; format the column as dates and save it again"
             )
+
+
+def _numbered(hashes: Array, rows: Ints) -> tuple[Ints, Ints]:
+    """Each hash's place among the distinct ones, and a row that has each. Only one of each bucketful is sorted."""
+    buckets, own = (hashes & (_BUCKETS - 1)).view(np.int64), np.arange(len(hashes))
+    last_in = np.empty(_BUCKETS, np.int64)
+    last_in[buckets] = own
+    twin = last_in.take(buckets)
+    twin = np.where(hashes.take(twin) == hashes, twin, own)
+    chosen = np.flatnonzero(twin == own)
+    distinct, own[chosen] = np.unique(hashes[chosen], return_inverse=True)
+    example = np.empty(len(distinct), np.int64)
+    example[own[chosen]] = rows[chosen]
+    return own.take(twin), example
 
 
 def _widened(hashes: Array) -> Hashed:

@@ -173,5 +173,6 @@ def _delimited(database: Database, name: str, path: Path, wanted: Collection[str
         if heading:
             columns[heading if heading not in columns else f"{heading} ({cell.sql[1:]})"] = cell
     filled = " ".join(f"WHEN ltrim({cell.sql}) != '' THEN {SOUND}" for cell in cells[:-1])
-    soundness = f"CASE WHEN trim({cells[-1].sql}) != '' THEN {MALFORMED} {filled} ELSE {BLANK} END"
+    usual = f"WHEN {cells[0].sql} BETWEEN '!' AND '~' THEN {SOUND}"  # it starts with no space, so needs no trimming
+    soundness = f"CASE WHEN trim({cells[-1].sql}) != '' THEN {MALFORMED} {usual} {filled} ELSE {BLANK} END"
     return Source(database, name, table, columns, soundness, path)

@@ -1,5 +1,6 @@
 """A stream over time: its scores and z by decile, with changes, incidents and promotions on the same axis."""
 
+import math
 from collections.abc import Callable
 from datetime import datetime
 from itertools import groupby
@@ -13,7 +14,7 @@ from monitor.report.cause import Change
 from monitor.report.drift import Incident
 from monitor.report.scores import Summary
 from monitor.report.wording import moment, number
-from monitor.stats.deciles import decile_table
+from monitor.stats.deciles import z_by_window
 from monitor.stats.ripeness import WINDOW_STEPS
 from monitor.stats.scores import summarise
 from monitor.web.page.axes import Axis, Point, path, time_axis, value_axis
@@ -148,14 +149,15 @@ class Timeline:
     def z_cells(self, limit: float) -> list[Cell]:
         """z as it stood at the end of each column: the window that ends there, against its baseline."""
         cells = []
-        for period, _ in self.columns:
-            window = Period(min(period.start, period.stop - WINDOW_STEPS), period.stop)
-            for row in decile_table(self.past.history, window, window.baseline):
-                if row.z is not None:
-                    size = abs(row.z)
+        periods = [period for period, _ in self.columns]
+        windows = [Period(min(start, stop - WINDOW_STEPS), stop) for start, stop in periods]
+        by_window = z_by_window(self.past.history, [(window, window.baseline) for window in windows])
+        for period, by_decile in zip(periods, by_window, strict=True):
+            span, until = self.span(period), self.past.time_of(period.stop)
+            for decile, z in enumerate(by_decile.tolist()):
+                if math.isfinite(size := abs(z)):
                     strength = 0.05 + 0.1 * size / limit if size <= limit else min(1, max(0.45, size / FULL_COLOUR_Z))
-                    until = self.past.time_of(period.stop)
-                    cells.append(Cell(self.span(period), row.decile, row.z, round(strength, 2), until))
+                    cells.append(Cell(span, decile, z, round(strength, 2), until))
         return cells
 
     def _runs(self, value_of: Callable[[Summary], float | None], axis: Axis) -> list[list[Point]]:
