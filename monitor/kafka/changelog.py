@@ -17,7 +17,7 @@ from monitor import wire
 from monitor.errors import CalmonError, StoredDataError
 from monitor.kafka import clients
 from monitor.kafka.loop import Context
-from monitor.kafka.session import Session
+from monitor.kafka.session import Session, unread
 from monitor.kafka.start import MEND, Partition, offset_of
 from monitor.stages.parcels import RECORD_BYTES
 
@@ -135,7 +135,7 @@ class Changelog(Generic[State]):
         wide = {"max.partition.fetch.bytes": 8 * 2**20, "queued.max.messages.kbytes": 16_384, "fetch.wait.max.ms": 20}
         with closing(clients.consumer(settings, wide)) as reader:
             reader.assign([TopicPartition(*self._partition, OFFSET_BEGINNING)])
-            position = 0
+            position = next_offset = 0
             while position < end:  # past any transaction that was open, so that its outcome is known
                 records = []
                 for message in reader.consume(1, 0.2) + reader.consume(500, 0):
@@ -147,6 +147,8 @@ class Changelog(Generic[State]):
                         raise CalmonError(
                             f"cannot read topic {self._partition[0]}: {clients.describe(error, settings)}"
                         )
+                if records := unread(records, next_offset):
+                    next_offset = (records[-1].offset() or 0) + 1
                 yield records
 
 

@@ -7,7 +7,8 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from itertools import groupby
+from itertools import accumulate, compress, groupby
+from operator import lt
 from threading import Thread
 from typing import Any
 
@@ -198,6 +199,7 @@ class Session:
             run = [message for message in run if message.error() is None]
         if at is None or at.is_finished:
             return
+        run = unread(run, at.offset)
         at.at_end = bool(last.error()) and last.error().code() == KafkaError._PARTITION_EOF
         if at.at_end or run:  # the end lies beyond any transaction markers
             at.offset = max(at.offset, last.offset() if at.at_end else (run[-1].offset() or 0) + 1)
@@ -241,6 +243,14 @@ class Session:
                     raise
                 self._vitals.turned_at = time.time()
                 time.sleep(0.05)
+
+
+def unread(run: list[Message], next_offset: int) -> list[Message]:
+    """Without any record that was delivered before. Around a change of leader, librdkafka can fetch some again."""
+    offsets: list[Any] = [next_offset - 1, *map(Message.offset, run)]
+    if all(map(lt, offsets, offsets[1:])):
+        return run
+    return list(compress(run, map(lt, accumulate(offsets, max), offsets[1:])))
 
 
 def _abandonable(call: Callable[..., object], *arguments: Any) -> None:
