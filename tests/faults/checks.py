@@ -23,7 +23,7 @@ class Outputs:
     def __init__(self, deployment, traffic):
         self.traffic = traffic
         self.reader = deployment.consumer(deployment.output, log_level=0)
-        self.served = {}  # by seq
+        self.served, self._places = {}, {}  # by seq
         self.complete_until = 0  # every seq below it has come
         self.newest_table = 0
         self._last_seq, self._last_table, self._table_of_version = {}, {}, {}
@@ -32,7 +32,8 @@ class Outputs:
         while messages := self.reader.consume(10_000, 0):
             for message in messages:
                 if not message.error():  # errors here are the reader's own lost connections
-                    self._check(message.key().decode(), json.loads(message.value()))
+                    place = message.partition(), message.offset()
+                    self._check(message.key().decode(), json.loads(message.value()), place)
         while self.complete_until in self.served:
             self.complete_until += 1
 
@@ -46,9 +47,11 @@ class Outputs:
 
         wait_until(arrived, timeout, lambda: f"the output of prediction {self.complete_until}, of {sent} sent")
 
-    def _check(self, key, output):
+    def _check(self, key, output, place):
         seq, served, version = output["seq"], output.pop("calibrated_probability"), output.pop("calibrator_version")
-        assert seq not in self.served, f"prediction {seq} was emitted twice"
+        # One place twice would be this reader's client fetching again; two places are two records in the topic.
+        assert seq not in self.served, f"prediction {seq} was emitted twice, at {self._places[seq]} and {place}"
+        self._places[seq] = place
         assert seq > self._last_seq.get(key, -1), f"prediction {seq} came after {self._last_seq[key]} under key {key}"
         assert output == json.loads(self.traffic.predictions[seq]) and key == output["key"], f"{output} was altered"
         self.served[seq], self._last_seq[key] = served, seq
