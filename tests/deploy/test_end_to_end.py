@@ -30,7 +30,7 @@ def play(deployment, days, prompt, slope=1.0):
             predictions.append(run | forecast | {"stream": stream})
             happened = bool(rng.logistic() < its_slope * logit)
             outcomes.append(run | {"outcome_at_horizon": happened, "outcome_resolved_ts": at + 600})
-    reused_id = predictions[0] | {"predicted_probability": 0.5}  # a warning and a reject, for the panels that list them
+    reused_id = predictions[1] | {"predicted_probability": 0.5}  # a warning and a reject, for the panels that list them
     deployment.produce(deployment.predictions, [*predictions, reused_id, b"{bad"])
     deployment.produce(deployment.outcomes, outcomes)
 
