@@ -6,7 +6,7 @@ from contextlib import closing
 
 from confluent_kafka import OFFSET_BEGINNING, KafkaError, Message, TopicPartition
 
-from monitor.calibrators.registry import Registry
+from monitor.calibrators.registry import Registry, pool_of
 from monitor.errors import CalmonError
 from monitor.kafka import clients
 from monitor.kafka.topics import names
@@ -75,7 +75,7 @@ class RegistryFeed:
         for message in self._tail.poll(timeout_seconds):
             key = message.key() or b""
             self.registry.apply(key, message.value())
-            pools.add(key.rpartition(b"/")[0].decode(errors="replace"))
+            pools.add(pool_of(key))
         return pools
 
     def close(self) -> None:

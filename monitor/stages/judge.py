@@ -16,7 +16,6 @@ from monitor.stages.steward import Members, Steward, StewardState
 from monitor.stages.stream import Stream
 from monitor.stages.watch import Watch, WatchState
 from monitor.stats.cause import explain
-from monitor.stats.episodes import SAMPLE_SIZE
 
 
 class Entered(Struct, array_like=True, tag=1):
@@ -52,11 +51,9 @@ class Decisions(Struct):
 class Judge:
     """Call `absorb` with tallies, then `decide` for each of `pools_due`. `journal` keeps what `changes` returns."""
 
-    def __init__(
-        self, settings: Settings, registry: Registry, journal: bool = True, episodes_kept: int = SAMPLE_SIZE
-    ) -> None:
+    def __init__(self, settings: Settings, registry: Registry, journal: bool = True) -> None:
         self.settings, self.registry = settings, registry
-        self.ledger = Ledger(settings, episodes_kept)
+        self.ledger = Ledger(settings)
         self.streams = self.ledger.streams
         self.needs_compaction = False
         self._stewards: dict[str, Steward] = {}

@@ -20,11 +20,11 @@ _WIDTHS = {name: len(fields) for name, fields in {**FIELDS, "episodes": episodes
 class Ledger:
     """Tallies are queued and posted together, so the cost for each stream is paid once however many arrive."""
 
-    def __init__(self, settings: Settings, episodes_kept: int = episodes.SAMPLE_SIZE) -> None:
+    def __init__(self, settings: Settings) -> None:
         self.streams: dict[str, Stream] = {}
         self.counts: Counter[str] = Counter()
         self.samples: dict[int, float] = {}  # by shard
-        self._settings, self._episodes_kept = settings, episodes_kept
+        self._settings = settings
         self._queued: dict[str, list[Block]] = defaultdict(list)
         self._queued_streams: dict[str, int] = {}  # the labels of queued blocks
         self._queued_rows = 0
@@ -91,7 +91,6 @@ class Ledger:
     def _stream(self, name: str) -> Stream:
         if name not in self.streams:
             self.streams[name] = Stream(name, self._settings)
-            self.streams[name].history.episodes.size = self._episodes_kept
         return self.streams[name]
 
 

@@ -12,18 +12,17 @@ from monitor.stages.join import Shard
 from monitor.stages.judge import Judge
 from monitor.stages.parcels import Mark, Parcel
 from monitor.stages.report import report_without_streams, stream_report
-from monitor.stats.episodes import SAMPLE_SIZE
 from monitor.stats.history import History
 
 
 class Pipeline:
     """Give it rows, then call `advance`. What is served changes only there."""
 
-    def __init__(self, settings: Settings, episodes_kept: int = SAMPLE_SIZE) -> None:
+    def __init__(self, settings: Settings) -> None:
         self.registry = Registry()
         self.calibrate = Calibrate(self.registry)
         self.shard = Shard(settings)
-        self.judge = Judge(settings, self.registry, journal=False, episodes_kept=episodes_kept)
+        self.judge = Judge(settings, self.registry, journal=False)
         self._parcels: list[Parcel] = []
 
     def forecasts(self, batch: Rows, arrived_ms: int = 0) -> tuple[Floats, Ints]:
