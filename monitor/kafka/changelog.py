@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import Generic, Protocol, TypeVar
 
-from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 
 from monitor import wire
 from monitor.errors import CalmonError, StoredDataError
@@ -63,7 +63,7 @@ class Changelog(Generic[State]):
         self.state, self._number, self._cost = self._new(), None, 0
         replay = _Replay(self.state, self._new)
         try:
-            for messages in self._read(self._end(session)):
+            for messages in self._read(session):
                 for message in messages:
                     replay.take(message.key() or b"", message.value() or b"")
                 yield
@@ -128,13 +128,14 @@ class Changelog(Generic[State]):
     def _end(self, session: Session) -> int:
         return offset_of(session.admin, self._partition, latest=True) if self._context.layout.trims else 0
 
-    def _read(self, end: int) -> Iterator[list[Message]]:
+    def _read(self, session: Session) -> Iterator[list[Message]]:
         settings = self._context.settings
-        if not end:
+        if not (end := self._end(session)):
             return
+        first = offset_of(session.admin, self._partition, latest=False)
         wide = {"max.partition.fetch.bytes": 8 * 2**20, "queued.max.messages.kbytes": 16_384, "fetch.wait.max.ms": 20}
         with closing(clients.consumer(settings, wide)) as reader:
-            reader.assign([TopicPartition(*self._partition, OFFSET_BEGINNING)])
+            reader.assign([TopicPartition(*self._partition, first)])
             position = next_offset = 0
             while position < end:  # past any transaction that was open, so that its outcome is known
                 records = []

@@ -19,6 +19,7 @@ from monitor.settings import Settings
 
 log = logging.getLogger(__name__)
 _IDLE_SECONDS = 0.5
+_JOINING_SECONDS = 0.05  # an assignment does not cut a poll short
 _OUTAGE_PAUSE_SECONDS = 3
 _COMMIT_OFFSETS_SECONDS = 10  # where only transaction markers or heartbeats were read
 
@@ -111,7 +112,8 @@ class Loop:
         if session.was_disturbed:
             self._take_over(session)
             return
-        batch = session.poll(task.batch_records, 0 if task.is_busy else _IDLE_SECONDS, task.linger_seconds)
+        wait_seconds = _IDLE_SECONDS if session.assigned is not None else _JOINING_SECONDS
+        batch = session.poll(task.batch_records, 0 if task.is_busy else wait_seconds, task.linger_seconds)
         if session.was_disturbed or not session.positions:
             return
         task.step(session, batch, int(time.time() * 1000))

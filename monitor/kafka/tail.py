@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing
 
-from confluent_kafka import OFFSET_BEGINNING, KafkaError, Message, TopicPartition
+from confluent_kafka import KafkaError, Message, TopicPartition
 
 from monitor.calibrators.registry import Registry, pool_of
 from monitor.errors import CalmonError
@@ -16,11 +16,14 @@ _PATIENCE_SECONDS = 30
 
 
 class Tail:
-    def __init__(self, settings: Settings, *topics: str) -> None:
+    """An end shows only after a fetch has waited in vain for `wait_ms`; a short wait costs more CPU when idle."""
+
+    def __init__(self, settings: Settings, *topics: str, wait_ms: int = 500) -> None:
         self._settings = settings
         self._unfinished = set(topics)
-        self._consumer = clients.consumer(settings, {"queued.max.messages.kbytes": 8192})
-        self._consumer.assign([TopicPartition(topic, 0, OFFSET_BEGINNING) for topic in topics])
+        self._consumer = clients.consumer(settings, {"queued.max.messages.kbytes": 8192, "fetch.wait.max.ms": wait_ms})
+        # Where 0 is gone, it goes on to the earliest. OFFSET_BEGINNING would make a new client pause for half a second.
+        self._consumer.assign([TopicPartition(topic, 0, 0) for topic in topics])
 
     @property
     def has_reached_end(self) -> bool:
@@ -53,7 +56,7 @@ class Tail:
 
 
 def read_to_end(settings: Settings, topic: str) -> Iterator[Message]:
-    with closing(Tail(settings, topic)) as tail:
+    with closing(Tail(settings, topic, wait_ms=20)) as tail:
         yield from tail.to_end()
 
 
