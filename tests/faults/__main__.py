@@ -10,7 +10,7 @@ from pathlib import Path
 from tests.faults.suite import Suite
 from tests.faults.untransacted import ENTRY
 from tests.services.deployment import Deployment
-from tests.services.kafka import Cluster
+from tests.services.kafka import QUICK_JVM, Cluster
 
 OVERLAP = 0.5  # how often the next fault strikes before the output has recovered from the last
 
@@ -26,10 +26,10 @@ def main():
     options = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up
     folder, began = Path(tempfile.mkdtemp(prefix="calmon-faults-")), time.monotonic()
-    print(f"The workers' logs are in {folder}, and stay there if a check fails.", flush=True)
+    print(f"The logs and the brokers' data are in {folder}, and stay there if a check fails.", flush=True)
     entry = {"entry": ENTRY} if options.without_transactions else {}
     with (
-        Cluster(options.nodes) as cluster,
+        Cluster(options.nodes, jvm=(*QUICK_JVM, "-Xmx2g"), folder=folder) as cluster,
         Deployment(cluster.address, folder, {"log_level": 0}) as deployment,
         Suite(deployment, cluster, options.seed, options.faults, options.rate, **entry) as suite,
     ):

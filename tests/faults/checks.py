@@ -49,8 +49,7 @@ class Outputs:
 
     def _check(self, key, output, place):
         seq, served, version = output["seq"], output.pop("calibrated_probability"), output.pop("calibrator_version")
-        # One place twice would be this reader's client fetching again; two places are two records in the topic.
-        assert seq not in self.served, f"prediction {seq} was emitted twice, at {self._places[seq]} and {place}"
+        assert seq not in self.served, self._doubled(seq, place)
         self._places[seq] = place
         assert seq > self._last_seq.get(key, -1), f"prediction {seq} came after {self._last_seq[key]} under key {key}"
         assert output == json.loads(self.traffic.predictions[seq]) and key == output["key"], f"{output} was altered"
@@ -62,6 +61,12 @@ class Outputs:
             assert self._table_of_version.setdefault(version, number) == number, f"version {version} is two tables"
             assert number >= self._last_table.get(key, 1), f"prediction {seq} was served by an older calibrator"
             self._last_table[key], self.newest_table = number, max(number, self.newest_table)
+
+    def _doubled(self, seq, place):
+        """The places tell whose copy it is: this reader's, the traffic's or a worker's."""
+        deployment, sent = self.traffic.deployment, self.traffic.predictions[seq].encode()
+        inputs = [(m.partition(), m.offset()) for m in deployment.read(deployment.predictions) if m.value() == sent]
+        return f"prediction {seq} was emitted twice, at {self._places[seq]} and {place}; the input has it at {inputs}"
 
 
 def check_counts(report, traffic):

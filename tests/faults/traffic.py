@@ -31,7 +31,9 @@ class Traffic:
         self._failures, self._sending = [], True
         self._thread = threading.Thread(target=self._send_steadily, daemon=True)
         delivery = {"delivery.report.only.error": True, "on_delivery": lambda error, _: self._failures.append(error)}
-        self._producer = Producer(deployment.client | delivery | {"enable.idempotence": True, "log_level": 0})
+        # With more in flight, a change of leader can make librdkafka begin a new epoch and write a batch again.
+        once = {"enable.idempotence": True, "max.in.flight": 1}
+        self._producer = Producer(deployment.client | delivery | once | {"log_level": 0})
 
     def start(self):
         self._thread.start()

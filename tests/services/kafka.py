@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from tests.services.support import ServiceError, free_port, is_free, maven_classpath, run_tool, wait_until
@@ -46,8 +47,10 @@ class Broker:
     def launch(self):
         if not is_free(self.port):
             raise ServiceError(f"port {self.port} is in use")
+        if self.log.exists():
+            self.log.rename(self.folder / f"broker-until-{time.time():.0f}.log")
         with self.log.open("w") as log:
-            command = [*_java(self.jvm), "kafka.Kafka", self.config]
+            command = [*_java([*self.jvm, "-XX:+ExitOnOutOfMemoryError"]), "kafka.Kafka", self.config]
             self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
 
     def wait_started(self):
@@ -81,11 +84,11 @@ class Cluster:
     """`with Cluster(nodes=3) as cluster:` starts it, and removes it with its data afterwards.
 
     `properties` go over the defaults below, where the two listeners are named CLIENT and CONTROLLER.
-    `format_arguments` go to Kafka's storage tool, such as `--add-scram`.
+    `format_arguments` go to Kafka's storage tool, such as `--add-scram`. A `folder` that is given is not removed.
     """
 
-    def __init__(self, nodes=1, *, port=None, properties=None, format_arguments=(), jvm=QUICK_JVM):
-        self.folder = Path(tempfile.mkdtemp(prefix="calmon-kafka-"))
+    def __init__(self, nodes=1, *, port=None, properties=None, format_arguments=(), jvm=QUICK_JVM, folder=None):
+        self.folder, self._owns_folder = folder or Path(tempfile.mkdtemp(prefix="calmon-kafka-")), not folder
         self.brokers = [
             Broker(n + 1, self.folder / f"node{n + 1}", port + n if port else free_port(), jvm) for n in range(nodes)
         ]
@@ -134,7 +137,8 @@ class Cluster:
 
     def close(self):
         self.kill()
-        shutil.rmtree(self.folder, ignore_errors=True)
+        if self._owns_folder:
+            shutil.rmtree(self.folder, ignore_errors=True)
 
     def __enter__(self):
         try:
