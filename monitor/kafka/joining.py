@@ -1,5 +1,6 @@
 """Stage 2 on Kafka: one shard of the join for each partition of the rows topic."""
 
+import time
 from collections.abc import Iterator
 from functools import partial
 from itertools import chain
@@ -30,9 +31,15 @@ class Joining(Task):
     def take_over(self, session: Session) -> Iterator[None]:
         numbers = [number for _, number in session.positions]
         self._logs, self._told = {number: self._logs.get(number) or self._changelog(number) for number in numbers}, {}
-        for number in numbers:
-            yield from self._logs[number].restore(session)
-            self._logs[number].state.budget_bytes = self.settings.join.max_memory // len(numbers)
+        # Other workers' shards may each have filled a whole budget. So each is fitted into its share of this worker's
+        # before the next is loaded, and those in hand come first.
+        for number, changelog in sorted(self._logs.items(), key=lambda item: -item[1].state.nbytes):
+            yield from changelog.restore(session)
+            changelog.state.budget_bytes = self.settings.join.max_memory // len(numbers)
+            if changelog.state.nbytes > changelog.state.budget_bytes:
+                self._process(session, number, [], int(time.time() * 1000))
+                session.commit()
+                changelog.tend(session)
         self._note_size()
 
     def step(self, session: Session, batch: Batch, now_ms: int) -> None:
@@ -40,19 +47,11 @@ class Joining(Task):
         # Under load, longer batches hold more pairs for each sum, which spares both this stage and the judge.
         is_loaded = sum(map(len, chain.from_iterable(runs.values()))) > _LOADED_BYTES
         self.linger_seconds = _LOADED_LINGER_SECONDS if is_loaded else Joining.linger_seconds
-        for number, changelog in self._logs.items():
+        for number in self._logs:
             caught_up = session.positions[self._names.rows, number].is_caught_up
-            if number not in runs and not (caught_up and self._told.get(number, (False,))[0]):
-                continue
-            parcels = [wire.unpack(message.value() or b"", Parcel) for message in runs.get(number, ())]
-            tally = changelog.state.process(parcels, now_ms)
-            self._sieve.sift(tally)
-            tally.behind |= not caught_up
-            if tally.blocks or tally.counts or self._told.get(number) != (tally.behind, tally.sample):
-                for record in records_of(tally):
-                    session.send(self._names.sums, record)
-                self._told[number] = tally.behind, tally.sample
-            changelog.write(session)
+            if number in runs or (caught_up and self._told.get(number, (False,))[0]):
+                parcels = [wire.unpack(message.value() or b"", Parcel) for message in runs.get(number, ())]
+                self._process(session, number, parcels, now_ms)
         if session.has_uncommitted_output:
             session.commit()
         for changelog in self._logs.values():
@@ -61,6 +60,17 @@ class Joining(Task):
 
     def forget(self) -> None:
         self._logs = {}
+
+    def _process(self, session: Session, number: int, parcels: list[Parcel], now_ms: int) -> None:
+        changelog = self._logs[number]
+        tally = changelog.state.process(parcels, now_ms)
+        self._sieve.sift(tally)
+        tally.behind |= not session.positions[self._names.rows, number].is_caught_up
+        if tally.blocks or tally.counts or self._told.get(number) != (tally.behind, tally.sample):
+            for record in records_of(tally):
+                session.send(self._names.sums, record)
+            self._told[number] = tally.behind, tally.sample
+        changelog.write(session)
 
     def _changelog(self, number: int) -> Changelog[Shard]:
         partition, source = (self._names.join_changelog, number), (self._names.rows, number)
