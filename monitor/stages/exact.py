@@ -93,7 +93,7 @@ class ExactShard(Shard):
         self._pairs, self._episodes = _Words(), _Words()
         self.on_pairs = self._keep_pairs
         if settings.join.missing_outcome is None:
-            self._forecasts, self._outcomes = _LogStore(FORECAST), _LogStore(OUTCOME)
+            self._forecasts, self._outcomes = _LogStore(FORECAST, 0), _LogStore(OUTCOME, 0)
 
     def _keep_pairs(self, label: Ints, p: Floats, y: Floats, served: Floats, weight: Floats) -> None:
         # The bits of a positive float sort as it does, and the sign bit is free to make room for the outcome.

@@ -42,7 +42,8 @@ class Shard:
         self.on_pairs: PairObserver | None = None
         self._settings, self._join, self._number = settings, settings.join, number
         self._by_question = "question" in sources(settings, "predictions")
-        self._forecasts, self._outcomes = RowStore(FORECAST), RowStore(OUTCOME)
+        share_bytes = settings.join.max_memory // settings.topics.partitions
+        self._forecasts, self._outcomes = RowStore(FORECAST, share_bytes), RowStore(OUTCOME, share_bytes)
         self._labels = LabelTable(settings.limits)
         self._thinned_level = 0
         self._logged = (0, 0)  # labels, and the thinned level

@@ -11,6 +11,7 @@ import numpy as np
 from msgspec import Struct
 
 from monitor.arrays import Array, Ints
+from monitor.stages.sortedrun import SortedRun
 
 GONE = 255  # the state of a forgotten row, until the next compaction
 _SLOT_BITS, _IDENT_BITS = 26, 12
@@ -18,6 +19,7 @@ MOST_ROWS = 1 << _SLOT_BITS
 _SLOT_MASK = np.uint64(MOST_ROWS - 1)
 _BELOW_KEY_MASK = np.uint64((1 << (_SLOT_BITS + _IDENT_BITS)) - 1)
 _RUN_RATIO = 6  # each run is at least this many times the size of the next
+_GROWTH = 64
 
 
 class RowChanges(Struct, array_like=True):
@@ -37,10 +39,11 @@ class RowChanges(Struct, array_like=True):
 
 
 class RowStore:
-    def __init__(self, dtype: np.dtype[Any]) -> None:
+    def __init__(self, dtype: np.dtype[Any], expected_bytes: int) -> None:
         self._arena = np.zeros(0, dtype)
+        self._expected_rows = expected_bytes // dtype.itemsize
         self._has_ident = "ident" in (dtype.names or ())
-        self._runs: list[Array] = []
+        self._runs: list[SortedRun] = []
         self._logged = 0  # rows that `changes` has reported
         self._updated: list[Ints] = []
         self.rows = self._arena
@@ -53,14 +56,14 @@ class RowStore:
     def add(self, rows: Array) -> None:
         if not len(rows):
             return
-        self._runs.append(self._index(rows, len(self.rows)))
+        self._runs.append(SortedRun(self._index(rows, len(self.rows))))
         self._append(rows)
         merging = 1
         while merging < len(self._runs) and len(self._runs[-merging - 1]) < _RUN_RATIO * len(self._runs[-merging]):
             merging += 1
         if merging > 1:
-            self._runs[-merging:] = [np.concatenate(self._runs[-merging:])]
-            self._runs[-1].sort(kind="stable")  # timsort: it merges the runs that it finds
+            self._runs[-merging:] = [SortedRun(np.concatenate([run.words for run in self._runs[-merging:]]))]
+            self._runs[-1].words.sort(kind="stable")  # timsort: it merges the runs that it finds
 
     def find(self, wanted: Array, same_ident: bool = False) -> tuple[Ints, Ints, Array]:
         """Every live row that has a wanted row's key: the position in `wanted`, the slot, and a copy of the row."""
@@ -70,12 +73,13 @@ class RowStore:
         words = self._index(wanted, 0, same_ident)  # sorted probes walk each run once, front to back
         lowest, highest = words & ~free_bits, words | free_bits
         probes, entries = [], []
-        for run in self._runs:
-            first = run.searchsorted(lowest)
+        for sorted_run in self._runs:
+            run, first = sorted_run.words, sorted_run.first_at_least(lowest)
             hits = np.flatnonzero((run.take(first, mode="clip") <= highest) & (first < len(run)))
             first = first[hits]
-            if (run.take(first + 1, mode="clip") <= highest[hits]).any():
-                sizes = run.searchsorted(highest[hits], side="right") - first
+            if len(several := np.flatnonzero(run.take(first + 1, mode="clip") <= highest[hits])):
+                sizes = np.ones(len(hits), np.int64)
+                sizes[several] = run.searchsorted(highest[hits[several]], side="right") - first[several]
                 hits, first = (
                     hits.repeat(sizes),
                     (first - sizes.cumsum() + sizes).repeat(sizes) + np.arange(sizes.sum()),
@@ -103,7 +107,9 @@ class RowStore:
     def compact(self) -> None:
         """Drop forgotten rows. Slots change, so a snapshot must follow."""
         if self.gone:
-            self.rows = self._arena = self.rows.compress(self.rows["state"] != GONE)
+            kept = np.flatnonzero(self.rows["state"] != GONE)
+            self._arena = self._room_for(len(kept))
+            self.rows = self.rows.take(kept, out=self._arena[: len(kept)], mode="clip")  # other modes copy twice
             self.reindex()
 
     def changes(self) -> RowChanges:
@@ -121,7 +127,7 @@ class RowStore:
         self.rows["touched"][changes.slots] = changes.touched
 
     def reindex(self) -> None:
-        self._runs = [self._index(self.rows, 0)] if len(self.rows) else []
+        self._runs = [SortedRun(self._index(self.rows, 0))] if len(self.rows) else []
         self.gone = int(np.count_nonzero(self.rows["state"] == GONE))
         self._logged, self._updated = min(self._logged, len(self.rows)), []
 
@@ -138,11 +144,15 @@ class RowStore:
 
     def _append(self, rows: Array) -> None:
         start, stop = len(self.rows), len(self.rows) + len(rows)
-        if stop > len(self._arena):  # spare room costs no memory until it is written
-            self._arena = np.empty(2 * stop, self._arena.dtype)
+        if stop > len(self._arena):
+            self._arena = self._room_for(stop)
             _as_bytes(self._arena[:start])[:] = _as_bytes(self.rows)
         _as_bytes(self._arena[start:stop])[:] = _as_bytes(rows)
         self.rows = self._arena[:stop]
+
+    def _room_for(self, rows: int) -> Array:
+        """Spare room costs no memory until it is written, and moving to a larger arena costs time and a copy."""
+        return np.empty(max(2 * rows, min(_GROWTH * rows, self._expected_rows)), self._arena.dtype)
 
 
 def _as_bytes(rows: Array) -> Array:
