@@ -67,7 +67,7 @@ class Session:
         self.was_disturbed = False
         self.committed_at = 0.0
         self._settings, self._vitals, self._is_stopping = settings, vitals, is_stopping
-        self._in_transaction = False
+        self._in_transaction = self._has_one_topic = False
         self._outbox: list[tuple[str, bytes | None, bytes | None, int]] = []
         self._consumer: Consumer = clients.consumer(
             settings,
@@ -131,6 +131,7 @@ class Session:
     def begin_reading(self) -> None:
         unfinished = {partition: at for partition, at in self.positions.items() if not at.is_finished}
         self._consumer.assign([TopicPartition(*partition, at.offset) for partition, at in unfinished.items()])
+        self._has_one_topic = len({topic for topic, _ in unfinished}) == 1
 
     def poll(self, most: int, wait_seconds: float, linger_seconds: float) -> Batch:
         """Wait for a first record, then linger for more. Empty after a rebalance, whatever was read during it."""
@@ -140,7 +141,7 @@ class Session:
             messages += self._consumer.consume(most, 0 if messages[0].error() else linger_seconds)
         batch = Batch()
         if not self.was_disturbed:
-            for partition, run in _runs(messages):
+            for partition, run in _runs(messages, self._has_one_topic):
                 self._advance(partition, run, batch)
         return batch
 
@@ -274,7 +275,8 @@ def _abandonable(call: Callable[..., object], *arguments: Any) -> None:
         raise KafkaException(KafkaError(KafkaError._FAIL, "the Kafka client has stopped answering")) from None
 
 
-def _runs(messages: list[Message]) -> Iterator[tuple[Partition, list[Message]]]:
-    for topic, of_topic in groupby(messages, Message.topic):
-        for number, run in groupby(of_topic, Message.partition):
-            yield (topic or "", -1 if number is None else number), list(run)
+def _runs(messages: list[Message], has_one_topic: bool) -> Iterator[tuple[Partition, list[Message]]]:
+    for _, of_topic in [(None, iter(messages))] if has_one_topic else groupby(messages, Message.topic):
+        for number, of_partition in groupby(of_topic, Message.partition):
+            run = list(of_partition)
+            yield (run[0].topic() or "", -1 if number is None else number), run

@@ -1,8 +1,10 @@
 """Columns of raw values, as a decoder or a file reader hands them over."""
 
 import reprlib
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -50,11 +52,11 @@ def coded(column: Column) -> Coded:
     may_be_constant = values and not isinstance(values[0], list | dict) and values[0] == values[-1]
     if may_be_constant and values.count(values[0]) == len(values):
         return Coded(np.zeros(len(values), np.int64), values[:1])
+    index: dict[Any, int] = defaultdict(count().__next__)
     try:
-        index = {value: code for code, value in enumerate(dict.fromkeys(values))}
+        return Coded(np.fromiter(map(index.__getitem__, values), np.int64, len(values)), list(index))
     except TypeError:  # objects and arrays cannot be hashed
         return Coded(np.arange(len(values)), values)
-    return Coded(np.fromiter(map(index.__getitem__, values), np.int64, len(values)), list(index))
 
 
 def by_distinct(column: Column, parse: Callable[[Any], Any], dtype: type) -> Array:

@@ -1,10 +1,10 @@
 """JSON messages into columns by role, and the two output fields back into them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import repeat
-from operator import iadd, itemgetter
+from operator import iadd
 from typing import Any
 
 import msgspec
@@ -68,8 +68,7 @@ class MessageDecoder:
         size = len(messages.values)
         reasons = np.zeros(size, np.uint8)
         longest = max(map(len, filter(None, messages.values)), default=0)
-        records = self._records(messages.values, reasons, longest <= self._largest)
-        flat: list[Any] = reduce(iadd, map(astuple, records), [])
+        flat = self._fields(messages.values, reasons, longest <= self._largest)
         found = {name: flat[i :: len(self._names)] for i, name in enumerate(self._names)}
         columns = {}
         for role, parts in self._sources.items():
@@ -80,19 +79,21 @@ class MessageDecoder:
         clashes = [row for column in present for row, value in enumerate(column) if value is not msgspec.UNSET]
         return Decoded(columns, reasons, clashes, messages.values, longest)
 
-    def _records(self, values: list[Any], reasons: Array, fits: bool) -> list[Any]:
-        records: list[Any] = []
-        while len(records) < len(values):
-            if fits:
-                try:  # at C speed up to the first bad message; what was decoded before it stays in the list
-                    records.extend(map(self._decode, values[len(records) :] if records else values))
+    def _fields(self, values: list[Any], reasons: Array, fits: bool) -> list[Any]:
+        """Every message's fields, in one flat list."""
+        flat: list[Any] = []
+        unread, width = iter(values), len(self._names)
+        while len(flat) < len(values) * width:
+            try:  # at C speed up to the next bad message; what was decoded before it stays in the list
+                if fits:
+                    reduce(iadd, map(astuple, map(self._decode, unread)), flat)
                     break
-                except (TypeError, ValueError, RecursionError, msgspec.DecodeError):
-                    fits = False
-            record, reason = self._record(values[len(records)])
-            reasons[len(records)] = REASON[reason]
-            records.append(record)
-        return records
+            except (TypeError, ValueError, RecursionError, msgspec.DecodeError):
+                pass
+            record, reason = self._record(values[row := len(flat) // width])
+            reasons[row] = REASON[reason]
+            flat += astuple(record)
+        return flat
 
     def _record(self, value: bytes | None) -> tuple[Any, str]:
         if not value:
@@ -138,18 +139,19 @@ def _text(data: bytes | None) -> str | None:
     return None if data is None else data.decode(errors="backslashreplace")
 
 
-def with_output_fields(values: list[Any], served: Floats, versions: Ints, rewrite: Sequence[int]) -> list[bytes]:
+def with_output_fields(values: list[Any], served: Floats, versions: Ints, rewrite: Sequence[int]) -> Iterable[bytes]:
     """Each JSON object with the two output fields added, and every other byte as it came.
 
     The rows in `rewrite` may be empty objects or hold those fields already, so they are rebuilt field by field.
     """
-    if not values:
-        return []
-    opened = map(itemgetter(slice(-1)), map(bytes.rstrip, values))
+    opened = map(bytes.removesuffix, map(bytes.rstrip, values), repeat(b"}"))
     numbers = msgspec.json.encode(served.tolist())[1:-1].split(b",")  # NaN becomes null
-    endings = {version: b',"calibrator_version":%d}' % version for version in set(versions.tolist())}
-    pieces = zip(opened, repeat(b',"calibrated_probability":'), numbers, map(endings.__getitem__, versions.tolist()))
-    outputs = list(map(b"".join, pieces))
+    distinct, which = np.unique(versions, return_inverse=True)
+    endings = np.array([b',"calibrator_version":%d}' % version for version in distinct], object)[which].tolist()
+    appended = map(b"".join, zip(opened, repeat(b',"calibrated_probability":'), numbers, endings))
+    if not rewrite:
+        return appended  # each is made as it is produced, while it is in the processor's cache
+    outputs = list(appended)
     for row in rewrite:
         added = dict(zip(OUTPUT_FIELDS, (float(served[row]), int(versions[row])), strict=True))
         try:

@@ -1,6 +1,7 @@
 """Columns of raw values into the fixed-width rows that the stages work on, with a reason for each row refused."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -126,17 +127,24 @@ def _hashed(column: Column | Hashed) -> tuple[Array, Array]:
     if isinstance(column, Hashed):
         return column.hashes, (column.hashes[:, 0] == 0) * np.uint8(REASON["missing_id"])
     ids = as_list(column)
+    with suppress(TypeError):  # not all are text
+        hashes = _hashes_of(ids)
+        return hashes, (hashes[:, 0] == _HASH_OF_NOTHING) * np.uint8(REASON["missing_id"])
     reasons = np.zeros(len(ids), np.uint8)
-    kinds = set(map(type, ids))
-    if kinds == {int}:
-        ids = list(map(str, ids))
-    elif kinds != {str} or not all(ids):
-        texts = list(map(id_text, ids))
-        for row, (value, text) in enumerate(zip(ids, texts, strict=True)):
-            if text is None:
-                reasons[row] = REASON["missing_id" if value in (None, "") or value != value else "bad_id"]
-        ids = [text or "" for text in texts]
-    return np.frombuffer(b"".join(map(xxh3_128_digest, map(str.encode, ids))), "<u8").reshape(-1, 2), reasons
+    if set(map(type, ids)) == {int}:
+        return _hashes_of(map(str, ids)), reasons
+    texts = list(map(id_text, ids))
+    for row, (value, text) in enumerate(zip(ids, texts, strict=True)):
+        if text is None:
+            reasons[row] = REASON["missing_id" if value in (None, "") or value != value else "bad_id"]
+    return _hashes_of([text or "" for text in texts]), reasons
+
+
+def _hashes_of(texts: Iterable[str]) -> Array:
+    return np.frombuffer(b"".join(map(xxh3_128_digest, map(str.encode, texts))), "<u8").reshape(-1, 2)
+
+
+_HASH_OF_NOTHING = _hashes_of([""])[0, 0]
 
 
 def mixed(words: Array) -> Array:

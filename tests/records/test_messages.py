@@ -52,7 +52,8 @@ def test_nesting_up_to_the_limit_is_served_and_none_crashes(field):
         built, decoded = decode([record, record])
         assert depth > 900 or not decoded.reasons.any()
         if not decoded.reasons.any():
-            assert with_output_fields([record], np.zeros(1), np.ones(1, int), [0])[0].endswith(b"}")
+            (output,) = with_output_fields([record], np.zeros(1), np.ones(1, int), [0])
+            assert output.endswith(b"}")
 
 
 def test_confidence_shapes():
