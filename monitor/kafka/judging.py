@@ -91,7 +91,7 @@ class Judging(Task):
             session.commit()
             if not self._round:
                 self._log.tend(session)
-                self.vitals.state_bytes = judge.nbytes
+                self.vitals.state_bytes = judge.nbytes + sum(stream.watch.nbytes for stream in judge.streams.values())
 
     def _take(self, tally: Tally) -> None:
         judge = self._log.state

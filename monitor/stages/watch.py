@@ -42,6 +42,11 @@ class Watch:
     def incidents(self) -> list[Incident]:
         return [spell.incident for spell in self._state.spells if spell.incident]
 
+    @property
+    def nbytes(self) -> int:
+        """Of the running sums, which are held but not saved."""
+        return self._alarms.series.running.nbytes
+
     def saved(self) -> WatchState:
         return self._state
 
