@@ -92,9 +92,8 @@ def _file_scenes(settings: Settings, file: Path, outcomes: Path | None, seconds:
     while batch := list(islice(records, _SCENE_RECORDS if due < seconds else _MOST_AHEAD // 2)):
         due = min(seconds, due + _FILE_SECONDS_PER_SCENE)
         refusals = [[(BACKFILL_HEADER, record.reason.encode())] if record.reason else [] for record in batch]
-        yield Scene(
-            due, [Cue(*record[:3], record.headers + refusal) for record, refusal in zip(batch, refusals, strict=True)]
-        )
+        cues = [Cue(r.topic, r.key, r.value, r.headers + refusal) for r, refusal in zip(batch, refusals, strict=True)]
+        yield Scene(due, cues)
 
 
 def _save_page(worker: Worker, path: Path, note: str) -> None:

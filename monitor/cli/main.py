@@ -1,5 +1,6 @@
 """The `calmon` command. Each subcommand is imported only when it runs, which keeps start-up short."""
 
+import gc
 import os
 from importlib import import_module
 
@@ -34,6 +35,7 @@ class Commands(click.Group):
         return import_module(f"monitor.cli.{cmd_name}").command if cmd_name in COMMANDS else None
 
     def invoke(self, ctx: click.Context) -> object:
+        gc.set_threshold(200_000, 20, 100)  # a batch allocates many objects and no cycles
         try:
             return super().invoke(ctx)
         except CalmonError as error:

@@ -55,7 +55,6 @@ class Worker:
         self._trimmer = MemoryTrimmer()
         self._broker_seen_at = -float("inf")
         gc.freeze()  # keeps the pages that both processes share from being copied
-        gc.set_threshold(200_000, 20, 100)  # a batch allocates many objects and no cycles
         processes = get_context("fork")
         self._pipe, theirs = processes.Pipe()
         self._child = processes.Process(target=_serve_live, args=(settings, theirs, self._pipe), daemon=True)

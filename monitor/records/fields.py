@@ -1,5 +1,6 @@
 """Where each role is found in a record."""
 
+import re
 from typing import Literal, NamedTuple
 
 from monitor.errors import UsageError
@@ -29,6 +30,7 @@ ROLES: dict[Side, tuple[str, ...]] = {
 }
 OUTPUT_FIELDS = ("calibrated_probability", "calibrator_version")
 BACKFILL_HEADER = "calmon-backfill"  # such predictions are joined and counted, never emitted
+NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f]')  # a column may have such a name, but msgspec takes no such field
 
 
 class Part(NamedTuple):

@@ -12,8 +12,9 @@ import numpy as np
 from msgspec.structs import astuple
 
 from monitor.arrays import Array, Floats, Ints
+from monitor.errors import UsageError
 from monitor.records.columns import Coded, Column, joined
-from monitor.records.fields import OUTPUT_FIELDS, Part, Side, sources
+from monitor.records.fields import NEEDS_ESCAPE, OUTPUT_FIELDS, Part, Side, sources
 from monitor.records.rows import REASON
 from monitor.records.schemas import Transcoder
 from monitor.settings import Settings
@@ -48,6 +49,10 @@ class MessageDecoder:
         self._sources = sources(settings, side)
         self._largest = settings.limits.record_size
         paths = [part.name for parts in self._sources.values() for part in parts if part.kind == "field"]
+        for path in filter(NEEDS_ESCAPE.search, paths):
+            raise UsageError(
+                f"field {path!r}: on Kafka, a name cannot hold a quote, a backslash or a control character"
+            )
         self._names = list(dict.fromkeys([*OUTPUT_FIELDS, *paths, *(path.partition(".")[0] for path in paths)]))
         fields = [(f"f{i}", Any, msgspec.UNSET if i < len(OUTPUT_FIELDS) else None) for i in range(len(self._names))]
         renames = {f"f{i}": name for i, name in enumerate(self._names)}

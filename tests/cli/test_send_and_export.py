@@ -106,3 +106,9 @@ def test_records_come_in_time_order_with_default_names_and_lasting_ids(tmp_path)
     assert all(value[P] == value["p"] for value in values if TIME in value)
     assert len({value["run_id"] for value in values}) == 300 == len(values) / 2
     assert records == list(log_records(tmp_path / "log", settings))
+
+
+def test_a_column_with_quotes_in_its_name_is_sent_under_the_default_name(tmp_path):
+    story(days=1).rename(columns={P: 'the "score"'}).to_csv(tmp_path / "log")
+    records = log_records(tmp_path / "log", load_settings({"fields.probability": 'the "score"'}))
+    assert sum(P in json.loads(record.value) for record in records) == 100

@@ -129,6 +129,11 @@ def test_every_kind_of_field_mapping():
         decode([], settings=load_settings({"fields.score": "x"}))
 
 
+def test_a_field_that_cannot_be_decoded_is_refused_by_name():
+    with pytest.raises(UsageError, match='field .the "score".: on Kafka'):
+        decode([], settings=load_settings({"fields.probability": 'the "score"'}))
+
+
 def test_an_existing_output_field_is_replaced():
     text, output = output_of(b'{"calibrated_probability": null, "run_id": 1, "predicted_probability": 0.50}')
     assert text.count(b"calibrated_probability") == 1 and b"0.50" in text

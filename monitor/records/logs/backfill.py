@@ -2,17 +2,19 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from functools import reduce
+from itertools import compress, repeat
 from mmap import ACCESS_READ, mmap
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from monitor.arrays import Mask
 from monitor.records.columns import Coded, as_list
-from monitor.records.fields import Part, sources
+from monitor.records.fields import NEEDS_ESCAPE, Part, sources
 from monitor.records.logs.log import Chunk, Log
-from monitor.records.logs.plain import Values, plain_forecasts, plain_outcomes
+from monitor.records.logs.plain import Values, as_records, plain_forecasts, plain_outcomes
 from monitor.records.logs.roles import KEY_ROLES, PLAIN_NAMES, separator_of
 from monitor.records.logs.spool import Spool
 from monitor.records.rows import REASONS
@@ -22,7 +24,7 @@ from monitor.settings import Settings
 Headers = list[tuple[str, bytes]]
 
 
-class Record(NamedTuple):
+class Record(msgspec.Struct, array_like=True, gc=False):
     topic: str
     key: bytes | None
     value: bytes
@@ -78,7 +80,7 @@ def _records(log: Log, chunk: Chunk) -> tuple[Mask, Iterator[Record]]:
         values[time_role] = [text if has else None for text, has in zip(values[time_role], has_time, strict=True)]
     reasons = [REASONS[code] for code in built.reasons.tolist()]
     records = _laid_out(getattr(settings, chunk.side), values, mapping, reasons)
-    return sent, (record for record, is_sent in zip(records, sent.tolist(), strict=True) if is_sent)
+    return sent, compress(records, sent.tolist())
 
 
 def _laid_out(topic: str, values: Values, mapping: dict[str, tuple[Part, ...]], reasons: list[str]) -> Iterator[Record]:
@@ -92,14 +94,17 @@ def _laid_out(topic: str, values: Values, mapping: dict[str, tuple[Part, ...]], 
     keys = places.pop(Part("key"))
     headers = {part.name: column for part, column in places.items() if part.kind == "header"}
     fields = {part.name: column for part, column in places.items() if part.kind == "field"}
+    fields = {name: column for name, column in fields.items() if not NEEDS_ESCAPE.search(name)}
     nested = [name for name in fields if "." in name and name.partition(".")[0] not in fields]
-    encode = msgspec.json.Encoder().encode
-    for row, (key, reason, *cells) in enumerate(zip(keys, reasons, *fields.values(), strict=True)):
-        record = {name: cell for name, cell in zip(fields, cells, strict=True) if cell is not None}
-        for name in nested:
-            _nest(record, name)
-        found = [(name, str(column[row]).encode()) for name, column in headers.items() if column[row] is not None]
-        yield Record(topic, None if key is None else str(key).encode(), encode(record), found, reason)
+    records: Iterator[object] = as_records(fields)
+    if nested:
+        records = (reduce(_nested, nested, msgspec.to_builtins(record)) for record in records)
+    found: list[Headers] = [[] for _ in keys]
+    for name, column in headers.items():
+        for pairs, value in zip(found, column, strict=True):
+            pairs += [] if value is None else [(name, str(value).encode())]
+    keys = [None if key is None else str(key).encode() for key in keys]
+    return map(Record, repeat(topic), keys, map(msgspec.json.Encoder().encode, records), found, reasons)
 
 
 def _pieces(role: str, value: Any, count: int) -> list[Any]:
@@ -110,11 +115,12 @@ def _pieces(role: str, value: Any, count: int) -> list[Any]:
     return pieces + ["-" if role in KEY_ROLES else None] * (count - len(pieces))  # an id needs all of its parts
 
 
-def _nest(record: dict[str, Any], name: str) -> None:
+def _nested(record: dict[str, Any], name: str) -> dict[str, Any]:
     *path, last = name.split(".")
     holder = record
     for key in path:
         holder = holder.setdefault(key, {})
         if not isinstance(holder, dict):
-            return  # a worker also reads the dotted name as it stands
+            return record  # a worker also reads the dotted name as it stands
     holder[last] = record.pop(name, None)
+    return record

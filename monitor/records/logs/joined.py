@@ -1,5 +1,6 @@
 """The records of the two input topics as one log: a row for each forecast, with its outcome if it has one."""
 
+from itertools import compress
 from pathlib import Path
 
 import msgspec
@@ -8,7 +9,7 @@ import numpy as np
 from monitor.arrays import Ints
 from monitor.records.fields import ROLES, SIDES, Side, sources
 from monitor.records.logs.database import Database, literal
-from monitor.records.logs.plain import outcome_words, plain_forecasts, plain_outcomes
+from monitor.records.logs.plain import as_records, outcome_words, plain_forecasts, plain_outcomes
 from monitor.records.logs.roles import PLAIN_NAMES
 from monitor.records.logs.sources import Cell
 from monitor.records.logs.writing import write_table
@@ -38,10 +39,8 @@ class JoinedLog:
             kept &= rows["y"] != UNRESOLVED
         fields = (rows["key"], rows["key_low"], rows["stated"], rows["time"], stamps)
         values |= {name: field.tolist() for name, field in zip(_ROW_FIELDS, fields, strict=True)}
-        records = zip(kept.tolist(), zip(*values.values(), strict=True), strict=True)
-        lines = [dict(zip(values, cells, strict=True)) for is_kept, cells in records if is_kept]
         with self._paths[side].open("ab") as file:
-            file.write(msgspec.json.Encoder().encode_lines(lines))
+            file.write(msgspec.json.Encoder().encode_lines(compress(as_records(values), kept.tolist())))
 
     def write(self, destination: Path, start_ms: int | None, end_ms: int | None, now_ms: int) -> int:
         """The forecasts made in [start_ms, end_ms), in time order. Returns how many there are."""

@@ -1,9 +1,10 @@
 """Accepted rows as plain JSON values, spelled so that the default settings and the user's both read them alike."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from monitor.arrays import Array
@@ -37,6 +38,13 @@ def plain_outcomes(built: Rows, columns: Columns, settings: Settings) -> Values:
     words = outcome_words(settings)
     outcomes = list(map(words.get, built.rows["y"].tolist()))
     return {**_shared(built.rows, columns), "outcome": outcomes, "resolved": _iso(built.rows)}
+
+
+def as_records(columns: Values) -> Iterator[msgspec.Struct]:
+    """Each row as something that msgspec writes as an object, leaving out what is absent."""
+    names = {f"f{i}": name for i, name in enumerate(columns)}
+    fields = [(field, Any, None) for field in names]
+    return map(msgspec.defstruct("Record", fields, rename=names, omit_defaults=True, gc=False), *columns.values())
 
 
 def outcome_words(settings: Settings) -> dict[int, int | str]:
