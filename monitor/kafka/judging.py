@@ -35,6 +35,7 @@ _SWEEP_SECONDS = 60  # how often every stream is looked at, for what only time c
 _BACKLOG_PATIENCE_SECONDS, _DISORDER_PATIENCE_SECONDS = 600, 30
 _BACKFILL_QUIET_SECONDS = 4  # well longer than the join lingers
 _HELD_REPORT_SECONDS = 15  # counts and scores go on meanwhile
+_REPLAY_STEPS_PER_ROUND = 15_000  # about ten seconds, so that verdicts do not wait for calibrators to learn a backlog
 _ENDED_AFTER_STEPS = 90
 _EMITTED = FIELDS["steps"].index("emitted")
 
@@ -58,6 +59,7 @@ class Judging(Task):
         self._shown: dict[str, object] = {}  # what each stream's published report was made from, apart from sums
         self._newest_steps: dict[str, int] = {}
         self._touched_pools: set[str] = set()
+        self._awaits_replay = False  # in some pool
         self._behind: set[int] = set()
         self._has_news, self.is_busy = True, False
         self._round_seconds = 0.0
@@ -119,10 +121,11 @@ class Judging(Task):
         patience = self._patience(now)
         self._free_at = self._free_at if patience else now
         sweep = now - self._swept_at > min(_SWEEP_SECONDS, self.settings.time.step / 2000)
-        if not (self._has_news or self._touched_pools or sweep):
+        if not (self._has_news or self._touched_pools or self._awaits_replay or sweep):
             return None
         is_quiet = now - self._input_at >= _QUIET_SECONDS
-        if not is_quiet and now - self._round_at < max(_QUIET_SECONDS, _REST_FACTOR * self._round_seconds):
+        rest_seconds = max(_QUIET_SECONDS, 0 if self._awaits_replay else _REST_FACTOR * self._round_seconds)
+        if not is_quiet and now - self._round_at < rest_seconds:
             return None
         if decides := now - max(self._decided_at, self._free_at) >= patience:
             self._decided_at, self._has_news = now, False
@@ -155,12 +158,16 @@ class Judging(Task):
         self._newest_steps = {name: stream.newest_step for name, stream in judge.streams.items()}
         touched, self._touched_pools = self._touched_pools, set()
         changed = set(judge.pools_due()) | touched
-        for pool in judge.pools_due(everything=True):
-            if not (sweep or pool in changed) or not (streams := judge.streams_of(pool)):
+        pools, replay_steps = judge.pools_due(everything=True), _REPLAY_STEPS_PER_ROUND if decides else 0
+        for pool in pools:
+            steward = judge.steward(pool)
+            is_touched = pool in touched or (steward.awaits_replay and replay_steps > 0)
+            if not (sweep or is_touched or pool in changed) or not (streams := judge.streams_of(pool)):
                 continue
-            news = {stream.name for stream in streams if stream.changed_from is not None or pool in touched}
+            news = {stream.name for stream in streams if stream.changed_from is not None or is_touched}
             if decides:
-                decisions = judge.decide(pool, self._now_ms)
+                decisions = judge.decide(pool, self._now_ms, may_replay=replay_steps > 0)
+                replay_steps -= steward.replayed_steps
                 news |= {name for name, _ in decisions.incidents}
                 self._send(decisions)
             members = judge.members(pool)
@@ -177,6 +184,7 @@ class Judging(Task):
                     key, value = board.step_key(stream.name, step), board.step_record(stream.history, step)
                     self._session.send(self._names.history, value, key)
                 yield
+        self._awaits_replay = decides and any(judge.steward(pool).awaits_replay for pool in pools)
         if self._header is None or replace(header, generated_at=self._header.generated_at) != self._header:
             self._publish_header(header)
 

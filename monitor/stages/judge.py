@@ -97,7 +97,7 @@ class Judge:
             self._stewards[pool] = Steward(pool, self.settings)
         return self._stewards[pool]
 
-    def decide(self, pool: str, now_ms: int) -> Decisions:
+    def decide(self, pool: str, now_ms: int, may_replay: bool = True) -> Decisions:
         self.ledger.post()  # the journal's order must be the order in which things took effect
         decisions, steward = Decisions(), self.steward(pool)
         revision, streams = steward.revision, self._members[pool]
@@ -113,7 +113,7 @@ class Judge:
             if self._entries is not None and (incidents or stream.changed_from is not None or previous != pool):
                 self._log(Watched(stream.name, stream.watch.saved(), pool))
             stream.changed_from = None
-        decisions.calibrators += steward.update(self.members(pool), self.registry, now_ms, changed_from)
+        decisions.calibrators += steward.update(self.members(pool), self.registry, now_ms, changed_from, may_replay)
         if self._entries is not None and steward.revision != revision:
             self._log(Learned(pool, steward.saved()))
         return decisions

@@ -49,6 +49,8 @@ class Steward:
     def __init__(self, pool: str, settings: Settings, saved: StewardState | None = None) -> None:
         self.pool = pool
         self.revision = 0
+        self.awaits_replay = False
+        self.replayed_steps = 0  # by the last update, over all of the pool's streams
         self._settings = settings.calibration
         self._step_ms = int(settings.time.step)
         self._automatic = self._settings.approval == "automatic"
@@ -60,20 +62,32 @@ class Steward:
     def saved(self) -> StewardState:
         return deepcopy(self._state)
 
-    def update(self, members: Members, registry: Registry, now_ms: int, changed_from: int | None) -> list[Record]:
-        """Learn from the steps that have settled. However many they are, at most one version is published."""
+    def update(
+        self, members: Members, registry: Registry, now_ms: int, changed_from: int | None, may_replay: bool = True
+    ) -> list[Record]:
+        """Learn from the steps that have settled. However many they are, at most one version is published.
+
+        More than a window of them is a replay, which is slow and can be put off.
+        """
+        self.awaits_replay, self.replayed_steps = False, 0
         if self._settings.method == "none":
             return []
         state, log = self._state, registry.log(self.pool)
         if changed_from is not None and self._missed_much(members, changed_from):
             state.members, state.learned, state.creep = {}, None, None
             state.refit = new_refit(state.method, state.refit.incumbent)
+            self.revision += 1
         frontier = _frontier(members)
         if frontier is None or (state.learned is not None and frontier <= state.learned):
+            return []
+        is_replay = state.learned is None or frontier - state.learned > WINDOW_STEPS
+        if is_replay and not may_replay:
+            self.awaits_replay = True
             return []
         self._follow_operator(log)
         for step, parts in sorted(self._read(members, frontier).items()):
             self._learn(step, parts, promote=not log.pinned)
+            self.replayed_steps += is_replay * len(parts)
         state.learned = frontier
         self.revision += 1
         return [] if log.pinned else self._publish(frontier, now_ms)
@@ -95,7 +109,7 @@ class Steward:
         if len(members) > 1 and (self._peers is None or self._peers_key != (self.revision, len(members))):
             self._peers, self._peers_key = PoolResiduals(members), (self.revision, len(members))
         differs = len(members) > 1 and self._peers is not None and self._peers.differs(stream, members[stream][0])
-        standing = Standing(state.members.get(stream, Member()), differs, state.refit, state.creep)
+        standing = Standing(state.members.get(stream, Member()), differs, state.refit, state.creep, self.awaits_replay)
         return report_calibrator(self.pool, stream, *members[stream], registry, self._settings, standing)
 
     def _missed_much(self, members: Members, changed_from: int) -> bool:

@@ -33,6 +33,7 @@ class Standing(NamedTuple):
     differs: bool
     refit: Refit
     creep: Creep | None
+    awaits_replay: bool
 
 
 def report_calibrator(
@@ -87,6 +88,8 @@ def _status(
         return "Served raw: its pool's calibrator would make it worse."
     if settings.approval == "manual" and log.awaiting_approval:
         return f"Version {log.newest} awaits approval: `calmon calibrator promote {pool} {log.newest}`."
+    if standing.awaits_replay:
+        return "Waiting its turn to learn from its history."
     if standing.refit.learner.candidate is None:
         return "Waiting for ripe outcomes to learn from."
     if log.version:

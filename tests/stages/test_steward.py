@@ -49,6 +49,22 @@ def error(table, truth):
     return np.sqrt(np.mean((table(P) - truth) ** 2))
 
 
+def test_a_replay_can_be_put_off_and_a_new_step_is_not():
+    members = at(59, stream=history(OVERCONFIDENT, days=61))
+    prompt, patient = Pool(), Pool()
+
+    assert patient.steward.update(members, patient.registry, 0, 0, may_replay=False) == []
+    assert "Waiting its turn" in patient.steward.report("stream", members, patient.registry)[0].status
+    for pool in (prompt, patient):
+        assert len(pool.steward.update(members, pool.registry, 0, None)) == 1
+        assert (pool.steward.awaits_replay, pool.steward.replayed_steps) == (False, 60)
+
+    members = at(60, stream=members["stream"][0])
+    prompt.steward.update(members, prompt.registry, 0, 60)
+    patient.steward.update(members, patient.registry, 0, 60, may_replay=False)
+    assert wire.pack(patient.steward.saved()) == wire.pack(prompt.steward.saved())
+
+
 @pytest.mark.parametrize("method", ["adaptive", "isotonic", "platt"])
 def test_overconfidence_is_repaired_and_each_promotion_shows_its_evidence(method):
     pool, stream = Pool(method=method, thresholds=[0.65, 0.8]), history(OVERCONFIDENT)
