@@ -133,7 +133,7 @@ class Changelog(Generic[State]):
         if not (end := self._end(session)):
             return
         first = offset_of(session.admin, self._partition, latest=False)
-        wide = {"max.partition.fetch.bytes": 8 * 2**20, "queued.max.messages.kbytes": 16_384, "fetch.wait.max.ms": 20}
+        wide = {"max.partition.fetch.bytes": 4 * 2**20, "queued.max.messages.kbytes": 4096, "fetch.wait.max.ms": 20}
         with closing(clients.consumer(settings, wide)) as reader:
             reader.assign([TopicPartition(*self._partition, first)])
             position = next_offset = 0

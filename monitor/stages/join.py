@@ -27,6 +27,7 @@ _RECOVER_EVERY_MS = 10 * MINUTE_MS
 _COMPACT_AT = 0.2  # share of rows that are forgotten
 _SWEEP_MS_PER_ROW = 0.1  # between sweeps for expiry, which cost about 50 ns a row
 _SNAPSHOT_ROWS = 8000
+_TALLIED_ROWS = 50_000  # at once: a row takes several times its own size while it is tallied
 
 
 class ShardChanges(Struct, array_like=True):
@@ -171,11 +172,13 @@ class Shard:
             due = np.flatnonzero(
                 (rows["state"] == WAITING) & settled & (rows["time"] <= clock_seconds * 1000 - horizon)
             )
-            self._resolve(rows.take(due), self._silence(rows.take(due)), tally)
+            for part in _in_parts(rows, due):
+                self._resolve(part, self._silence(part), tally)
             self._forecasts.update(due, ASSUMED, clock_seconds)
         else:
             due = _older(rows, clock_seconds - self._join.max_wait // 1000, waiting=True)
-            tally.released(rows.take(due))
+            for part in _in_parts(rows, due):
+                tally.released(part)
             tally.counts["expired"] += len(due)
             self._forecasts.update(due, EXPIRED, clock_seconds)
         self._outcomes.forget(_older(self._outcomes.rows, clock_seconds - self._join.max_wait // 1000, waiting=True))
@@ -197,15 +200,22 @@ class Shard:
 
     def _thin(self, level: int, tally: Tallying) -> None:
         """Drop the keys above a lower threshold. What still waits stands for more from now on."""
-        self._thinned_level, rows = level, self._forecasts.rows
-        waiting = np.flatnonzero(rows["state"] == WAITING)
-        tally.released(rows.take(waiting))
+        rows = self._forecasts.rows
+        for part in _in_parts(rows, np.flatnonzero(rows["state"] == WAITING)):
+            tally.released(part)
+            kept = part.compress(sampling.sampled(part, level))
+            kept["level"] = np.maximum(kept["level"], level)
+            tally.released(kept, sign=-1)
+            tally.counts["thinned"] += len(part) - len(kept)
         for store in (self._forecasts, self._outcomes):
             store.forget(np.flatnonzero(~sampling.sampled(store.rows, level) & (store.rows["state"] != GONE)))
-            store.rows["level"] = np.maximum(store.rows["level"], level)
-        kept = waiting[rows["state"][waiting] == WAITING]
-        tally.released(rows.take(kept), sign=-1)
-        tally.counts["thinned"] += len(waiting) - len(kept)
+        self._set_thinned_level(level)
+
+    def _set_thinned_level(self, level: int) -> None:
+        if level > self._thinned_level:
+            for store in (self._forecasts, self._outcomes):
+                store.rows["level"] = np.maximum(store.rows["level"], level)
+        self._thinned_level = level
 
     def compact(self) -> None:
         self._forecasts.compact()
@@ -237,7 +247,7 @@ class Shard:
         self._labels.extend(changes.labels)
         self._forecasts.load(changes.forecasts)
         self._outcomes.load(changes.outcomes)
-        self._thinned_level = changes.level
+        self._set_thinned_level(changes.level)
 
     def loaded(self) -> None:
         self._forecasts.reindex()
@@ -263,6 +273,10 @@ def _repeats(store: RowStore, rows: Array, identity: str) -> tuple[Mask, Array]:
     repeats[positions] = True
     repeats |= first[group] != np.arange(len(rows))
     return repeats, originals.compress(repeats)
+
+
+def _in_parts(rows: Array, slots: Ints) -> Iterator[Array]:
+    return (rows.take(slots[start : start + _TALLIED_ROWS]) for start in range(0, len(slots), _TALLIED_ROWS))
 
 
 def _older(rows: Array, cutoff_seconds: int, waiting: bool) -> Ints:

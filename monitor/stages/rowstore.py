@@ -107,6 +107,7 @@ class RowStore:
     def compact(self) -> None:
         """Drop forgotten rows. Slots change, so a snapshot must follow."""
         if self.gone:
+            self._runs = []  # first, for the rows are held twice for a moment
             kept = np.flatnonzero(self.rows["state"] != GONE)
             self._arena = self._room_for(len(kept))
             self.rows = self.rows.take(kept, out=self._arena[: len(kept)], mode="clip")  # other modes copy twice

@@ -1,19 +1,12 @@
 """Input past the limits, on Apache Kafka."""
 
-import re
-from pathlib import Path
-
-import psutil
+import pytest
 
 from tests.records.examples import outcome, prediction
+from tests.services.support import wait_until
 
 MEMORY_CAP_BYTES = 500e6
-
-
-def peak_bytes(worker):
-    parent = psutil.Process(worker.process.pid)
-    statuses = (Path(f"/proc/{process.pid}/status").read_text() for process in (parent, *parent.children()))
-    return sum(1024 * int(re.search(r"VmHWM:\s+(\d+)", status)[1]) for status in statuses)
+BYTES_PER_ID = 69
 
 
 def test_floods_thin_the_join_while_every_prediction_is_calibrated(deployment):
@@ -38,4 +31,22 @@ def test_floods_thin_the_join_while_every_prediction_is_calibrated(deployment):
     assert "too_many_variants" in {warning["code"] for warning in stream["warnings"]}
     assert abs(stream["overall"]["positives"] / stream["overall"]["n"] - 0.25) < 0.03
     assert len(report["streams"]) == 20 and 0.1 < report["sample"] < 0.3
-    assert peak_bytes(worker) < MEMORY_CAP_BYTES
+    assert worker.peak_bytes() < MEMORY_CAP_BYTES
+
+
+def test_shards_that_filled_a_larger_budget_are_never_all_in_memory(deployment):
+    deployment.create_inputs()
+    worker, ids = deployment.start_worker("--no-output"), 2_000_000
+    deployment.produce(deployment.predictions, (b'{"run_id":%d,"predicted_probability":0.5}' % i for i in range(ids)))
+    worker.wait_counts(pending=ids)
+    worker.stop()
+    peak_with_all = worker.start().wait_ready().peak_bytes()
+    worker.stop()
+
+    heir = deployment.start_worker("--no-output", "--set", "join.max_memory=10MB")
+
+    assert heir.peak_bytes() < peak_with_all - ids * BYTES_PER_ID / 3
+    assert heir.metric("calmon_stage_state_bytes", stage="join")[0] <= 10e6
+    report = wait_until(lambda: (report := heir.report())["counts"]["pending"] < 10e6 / BYTES_PER_ID and report)
+    assert report["counts"]["pending"] + report["counts"]["thinned"] == ids
+    assert report["streams"]["default"]["join"]["pending"] == pytest.approx(ids, rel=0.02)

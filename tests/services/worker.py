@@ -2,11 +2,14 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import httpx
+import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.services.support import ROOT, ServiceError, free_port, wait_until
@@ -76,6 +79,12 @@ class Worker:
         families = text_string_to_metric_families(self.get("/metrics").text)
         samples = (sample for family in families for sample in family.samples)
         return [s.value for s in samples if s.name == name and labels.items() <= s.labels.items()]
+
+    def peak_bytes(self):
+        """The most that each process has had resident, added up: never less than a container would count."""
+        parent = psutil.Process(self.process.pid)
+        statuses = (Path(f"/proc/{process.pid}/status").read_text() for process in (parent, *parent.children()))
+        return sum(1024 * int(re.search(r"VmHWM:\s+(\d+)", status)[1]) for status in statuses)
 
     def stop(self, timeout=60):
         """SIGTERM to the parent alone, as a supervisor sends it. Returns the exit status."""

@@ -55,6 +55,21 @@ def test_restored_stages_go_on_exactly_as_unbroken_ones():
     assert rounded(ours) == rounded(theirs)
 
 
+def test_thinning_is_restored_whole_before_the_snapshot_that_follows_it():
+    driver, ids = Driver(join__max_memory="10MB"), range(5000)
+    unbroken, restored = Shard(driver.settings), Shard(driver.settings)
+    forecasts = driver.pipeline.calibrate.parcels(decode(map(prediction, ids))[0], "predictions", NOW_MS)
+    outcomes = driver.pipeline.calibrate.parcels(decode(map(outcome, ids), "outcomes")[0], "outcomes", NOW_MS)
+    for parcels, budget_bytes in ((forecasts, 10**7), ([], 10**5)):
+        unbroken.budget_bytes = budget_bytes
+        unbroken.process(parcels, NOW_MS)
+        restored.load(unbroken.changes())
+    restored.loaded()
+
+    unbroken.budget_bytes = restored.budget_bytes
+    assert wire.pack(restored.process(outcomes, NOW_MS).blocks) == wire.pack(unbroken.process(outcomes, NOW_MS).blocks)
+
+
 def rounded(value):
     if isinstance(value, dict):
         return {name: rounded(item) for name, item in value.items()}
