@@ -24,7 +24,7 @@ STEPS = (
     ("latency-in-restore", Trial.latency_in_restore, (Calmon,)),
     ("scale", Trial.scale, (Calmon,)),
 )
-ALONE = {"refit": alone.refit, "one-at-a-time": alone.one_at_a_time}
+ALONE = {"refit": alone.refit, "limit": alone.limit, "one-at-a-time": alone.one_at_a_time}
 MEASURES = [*(name for name, *_ in STEPS), *ALONE]
 
 

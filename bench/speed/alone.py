@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 
-from bench.speed.jobs import Calmon
+from bench.speed.jobs import PARTITIONS, PATIENCE_SECONDS, Calmon
 from bench.speed.latency import Probe
 from bench.speed.load import Load
 from bench.speed.rig import running
@@ -13,6 +13,7 @@ from monitor.records.rows import FORECAST, Label
 from monitor.settings import load_settings
 from monitor.stages.join import Shard
 from monitor.stages.parcels import Parcel
+from tests.services.support import wait_until
 
 STREAMS, DAYS, PAIRS_A_DAY = 1000, 8, 50
 PROBE_SECONDS = 10
@@ -34,6 +35,31 @@ def refit(address, options):
             time.sleep(PROBE_SECONDS)
         yield "p99 latency during a refit of 1,000 streams, ms", probe.p99_ms()
         yield "calibrators published by that refit", len(job.deployment.read(registry)) - versions
+
+
+def limit(address, options):
+    """Three workers are each sent more than their budget holds. Then two are killed, and the third takes it all."""
+    budget_bytes = options.ids * (FORECAST.itemsize + 8) // 4
+    with running(address, Calmon, "--set", f"join.max_memory={budget_bytes}b") as job:
+        for _ in range(3):
+            job.start()
+        survivor, *others = job.workers
+
+        def holds(shards):
+            return all(worker.metric("calmon_stage_partitions", stage="join") == [shards] for worker in job.workers)
+
+        wait_until(lambda: all(worker.is_ready() for worker in job.workers) and holds(PARTITIONS // 3), interval=1)
+        load = Load(job.deployment, per_day=options.ids)
+        load.predict(options.ids)
+        load.producer.flush()
+        wait_until(lambda: survivor.report()["counts"]["predictions"] == options.ids, PATIENCE_SECONDS, interval=2)
+        yield "join.max_memory, MB", budget_bytes / 1e6
+        yield "peak memory at the limit, MB", max(worker.peak_bytes() for worker in job.workers) / 1e6
+        for worker in others:
+            worker.kill()
+            job.workers.remove(worker)
+        wait_until(lambda: holds(PARTITIONS), PATIENCE_SECONDS, interval=1)
+        yield "peak memory in taking over from two, MB", survivor.peak_bytes() / 1e6
 
 
 def one_at_a_time(address, options):
