@@ -26,6 +26,7 @@ _FETCH_DELAY_MS = 1000  # an idle partition is known to be empty as of this long
 
 class Intake(Task):
     name, batch_records, linger_seconds = "intake", 16_000, 0.2
+    longest_turn_seconds = 60
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)

@@ -12,7 +12,7 @@ from monitor.errors import CalmonError, UnavailableError
 from monitor.kafka import clients
 from monitor.kafka.acls import first_denial
 from monitor.kafka.session import Batch, Position, Session
-from monitor.kafka.start import Start
+from monitor.kafka.start import Partition, Start
 from monitor.kafka.topics import LARGEST_INTERNAL_RECORD, Layout
 from monitor.report.vitals import Vitals
 from monitor.settings import Settings
@@ -41,6 +41,7 @@ class Task:
     is_live = False  # reads predictions from where the first start found them
     is_busy = False  # has work to go on with, whatever arrives
     largest_record = LARGEST_INTERNAL_RECORD  # that its topics take; the broker applies the limit to whole batches
+    longest_turn_seconds = 300  # between polls. It is also how long a rebalance waits for a member that never comes
 
     def __init__(self, context: Context) -> None:
         self.context, self.settings = context, context.settings
@@ -64,6 +65,7 @@ class Loop:
     def __init__(self, task: Task, stop: Event) -> None:
         self._task, self._vitals, self._stop = task, task.vitals, stop
         self._lag_at = 0.0
+        self._last_commit: dict[Partition, int] = {}
 
     def run(self) -> None:
         """Until asked to stop, or until something happens that starting over cannot mend."""
@@ -84,7 +86,10 @@ class Loop:
     def _run_session(self) -> None:
         task, settings = self._task, self._task.settings
         group = f"{settings.name}.{task.name}"
-        session = Session(settings, group, self._vitals, self._stop.is_set, task.largest_record)
+        session = Session(
+            settings, group, self._vitals, self._stop.is_set, task.largest_record, task.longest_turn_seconds
+        )
+        session.last_commit = self._last_commit
         try:
             session.open(task.topics)
             while not self._stop.is_set():
@@ -94,17 +99,21 @@ class Loop:
             if exception.args[0].code() in clients.REFUSALS:
                 raise CalmonError(first_denial(settings, session.admin) or cause) from None
             log.warning("stage %s starts again from its last commit: %s", task.name, cause)
-            self._vitals.aborts += 1
-            task.forget()
+            self._abort()
         except UnavailableError as error:
             log.warning("stage %s waits, and starts again from its last commit: %s", task.name, error)
-            self._vitals.aborts += 1
-            task.forget()
+            self._abort()
             self._stop.wait(_OUTAGE_PAUSE_SECONDS)
         finally:
             self._vitals.joined_group, self._vitals.partitions = False, 0
+            self._last_commit = session.last_commit
             session.close()
         self._stop.wait(0.5)
+
+    def _abort(self) -> None:
+        self._vitals.aborts += 1
+        self._vitals.restoring = True  # not ready until it is back in its group
+        self._task.forget()
 
     def _turn(self, session: Session) -> None:
         task, vitals = self._task, self._vitals

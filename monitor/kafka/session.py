@@ -1,5 +1,6 @@
 """One membership of a consumer group, with the producer whose transactions carry its offsets."""
 
+import math
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -15,7 +16,7 @@ from typing import Any
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 
-from monitor.errors import StoredDataError
+from monitor.errors import StoredDataError, UnavailableError
 from monitor.kafka import clients
 from monitor.kafka.start import MEND, Partition
 from monitor.kafka.topics import LARGEST_INTERNAL_RECORD
@@ -60,22 +61,31 @@ class Session:
     """A Kafka error ends the session. The next starts from the committed offsets, so nothing is ever sought back."""
 
     def __init__(
-        self, settings: Settings, group: str, vitals: Vitals, is_stopping: Callable[[], bool], largest_record: int
+        self,
+        settings: Settings,
+        group: str,
+        vitals: Vitals,
+        is_stopping: Callable[[], bool],
+        largest_record: int,
+        longest_turn_seconds: int,
     ) -> None:
         self.positions: dict[Partition, Position] = {}
         self.assigned: list[Partition] | None = None  # set by a rebalance, until the loop has taken them over
         self.was_disturbed = False
         self.committed_at = 0.0
+        self.last_commit: dict[Partition, int] = {}  # the offsets of every partition held then
         self._settings, self._vitals, self._is_stopping = settings, vitals, is_stopping
         self._in_transaction = self._has_one_topic = False
         self._outbox: list[tuple[str, bytes | None, bytes | None, int]] = []
+        session_ms = int(settings.kafka.get("session.timeout.ms", 10_000))
         self._consumer: Consumer = clients.consumer(
             settings,
             {
                 "group.id": group,
                 "auto.offset.reset": "error",
-                "session.timeout.ms": 10_000,
+                "session.timeout.ms": session_ms,
                 "heartbeat.interval.ms": 1000,
+                "max.poll.interval.ms": max(1000 * longest_turn_seconds, session_ms),
                 "partition.assignment.strategy": "range",  # eager: the generation cannot change under a transaction
                 "queued.max.messages.kbytes": 32_768,
                 "topic.metadata.refresh.interval.ms": 30_000,
@@ -115,12 +125,18 @@ class Session:
 
     def committed(self, partitions: list[Partition]) -> list[TopicPartition]:
         """Returns only when no earlier owner's transaction can still move these offsets."""
-        asked = [TopicPartition(*partition) for partition in partitions]
+        asked = [TopicPartition(*partition) for partition in {*partitions, *self.last_commit}]
         found: list[TopicPartition] = self._patiently(lambda seconds: self._consumer.committed(asked, seconds))
         for partition in found:
             if partition.error:
                 raise KafkaException(partition.error)
-        return found
+            # A coordinator that is elected twice in quick succession can answer before it has loaded its log.
+            if partition.offset < (known := self.last_commit.get((partition.topic, partition.partition), -math.inf)):
+                raise UnavailableError(
+                    f"Kafka has lost offset {known} of {partition.topic}[{partition.partition}], which this worker "
+                    "committed; going on from an earlier one would double records"
+                )
+        return [partition for partition in found if (partition.topic, partition.partition) in partitions]
 
     def partition_count(self, topic: str) -> int:
         found = self._patiently(lambda seconds: self._consumer.list_topics(topic, seconds)).topics[topic]
@@ -190,6 +206,7 @@ class Session:
         self._vitals.commits += 1
         for at in moved.values():
             at.committed = at.offset, at.note
+        self.last_commit = {partition: at.offset for partition, at in self.positions.items()}
 
     def _advance(self, partition: Partition, run: list[Message], batch: Batch) -> None:
         at = self.positions.get(partition)

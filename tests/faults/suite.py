@@ -13,7 +13,7 @@ from tests.services.support import wait_until
 
 MOST_WORKERS = 3
 PROMISED_SECONDS = 30  # for output to resume after a kill, and for a lost broker to show
-PATIENCE_SECONDS = 150
+PATIENCE_SECONDS = 400  # a restarted coordinator can make a rebalance wait five minutes for members that are gone
 SECONDS_PER_FAULT = 10  # roughly; it only spreads the story over the run
 LEAST_PER_DAY = 120
 
