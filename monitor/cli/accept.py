@@ -29,7 +29,7 @@ def command(settings: Settings, stream: str) -> None:
         raise UsageError(f"there is no stream {stream!r}; calmon status lists {plural(len(streams), 'stream')}")
     clients.send_now(settings, names(settings).sums, wire.pack(Tally(accept=stream)))
     if streams[stream].open_incident is None:
-        click.echo("Accepted. No incident was open.")
+        click.echo("Sent. No incident was open; the baseline moves as soon as a worker reads this.")
     elif _incident_ends(settings, stream):
         click.echo("Accepted. The incident has ended.")
     else:

@@ -78,7 +78,9 @@ def command(settings: Settings, path: str, answers: Path | None, as_json: bool, 
     click.echo(msgspec.json.format(msgspec.json.encode(result)).decode() if as_json else _as_text(result))
     if not finished:
         missing = plural(result.failed.count + result.not_asked, "fixture")
-        raise CalmonError(f"{missing} got no answer; run the same command again to resume")
+        unread = result.unparsable.count > result.failed.count and not result.comparison.n
+        advice = "no answer could be read: see --pattern" if unread else "run the same command again to resume"
+        raise CalmonError(f"{missing} got no answer; {advice}")
 
 
 def _read_prompt(path: Path | None) -> str | None:

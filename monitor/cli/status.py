@@ -1,10 +1,14 @@
 """`calmon status`"""
 
+import time
+
 import click
 import msgspec
 
 from monitor.cli.options import KAFKA, with_settings
 from monitor.kafka.board import read_report
+from monitor.report.vitals import STUCK_AFTER_SECONDS
+from monitor.report.wording import moment
 from monitor.settings import Settings
 
 
@@ -20,3 +24,7 @@ def command(settings: Settings, as_json: bool) -> None:
         from monitor.cli.terminal import print_report
 
         print_report(report)
+    if report.generated_at and time.time() - report.generated_at.timestamp() > STUCK_AFTER_SECONDS:
+        click.echo(
+            f"Out of date: the judge last reported at {moment(report.generated_at)}. Is a worker running?", err=True
+        )

@@ -15,6 +15,7 @@ from monitor.kafka.session import Batch, Position, Session
 from monitor.kafka.start import Partition, Start
 from monitor.kafka.topics import LARGEST_INTERNAL_RECORD, Layout
 from monitor.report.vitals import Vitals
+from monitor.report.wording import plural
 from monitor.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -155,4 +156,4 @@ class Loop:
             session.commit()
             session.begin_reading()
         vitals.restoring, vitals.joined_group, vitals.partitions = False, True, len(partitions)
-        log.info("stage %s holds %d partitions", task.name, len(partitions))
+        log.info("stage %s holds %s", task.name, plural(len(partitions), "partition"))

@@ -234,6 +234,12 @@ def test_a_wrong_set_up_stops_early(reply):
     assert result["not_asked"] == COUNT - 10 and len(server.requests) < COUNT / 2
 
 
+def test_a_run_of_unreadable_answers_points_to_the_pattern():
+    with chat_server(lambda _: completion("No idea")) as server:
+        run = retest("--endpoint", server.url, "--model", "m", "--concurrency", "1")
+    assert run.exit_code == 1 and "--pattern" in run.stderr.splitlines()[-1]
+
+
 def test_a_refused_key_is_one_line_without_the_key():
     with chat_server(lambda _: (401, {"error": f"Incorrect API key: {KEY}"})) as server:
         run = retest("--endpoint", server.url, "--model", "m")
