@@ -15,7 +15,7 @@ from monitor.stages.join import Shard
 from monitor.stages.parcels import Parcel
 from tests.services.support import wait_until
 
-STREAMS, DAYS, PAIRS_A_DAY = 1000, 8, 50
+STREAMS, DAYS, PAIRS_A_DAY = 1000, 3, 50  # so few days that the calibrators are still on their way
 PROBE_SECONDS = 10
 
 

@@ -25,7 +25,7 @@ resources:
     cpu: 250m
     memory: 512Mi
   limits:
-    memory: 3Gi # keep it 1 GB above settings.join.max_memory, which is 2GB by default
+    memory: 4Gi # for the default settings.join.max_memory of 2GB; see Sizing in docs/performance.md
 
 # The page and the API have no login, so the Service is not exposed outside the cluster.
 service:
