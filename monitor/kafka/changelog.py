@@ -14,7 +14,7 @@ from typing import Generic, Protocol, TypeVar
 from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 
 from monitor import wire
-from monitor.errors import CalmonError, StoredDataError
+from monitor.errors import CalmonError, StoredDataError, UnavailableError
 from monitor.kafka import clients
 from monitor.kafka.loop import Context
 from monitor.kafka.session import Session, unread
@@ -67,7 +67,9 @@ class Changelog(Generic[State]):
                 for message in messages:
                     replay.take(message.key() or b"", message.value() or b"")
                 yield
-            if replay.number != expected or (expected and not replay.is_whole):
+            if replay.number > expected:  # a rebuild would lose history, and the right offset may yet show
+                raise UnavailableError(f"Kafka has lost the latest offset of {self._source[0]}[{self._source[1]}]")
+            if replay.number < expected or (expected and not replay.is_whole):
                 raise StoredDataError(f"it ends at record {replay.number} of {expected}, or its beginning is gone")
         except StoredDataError as error:
             raise StoredDataError(

@@ -279,7 +279,7 @@ STAGES = Section[Vitals](
         _field("calmon_broker_up", "1 while the stage reaches the broker.", "broker_up"),
         _field("calmon_stage_turned_timestamp_seconds", "When the stage's loop last turned.", "turned_at"),
         Metric("calmon_stage_failed", "1 if the stage has stopped; /readyz says why.", lambda v: v.failure is not None),
-        _field("calmon_stage_restoring", "1 while the stage loads its state.", "restoring"),
+        _field("calmon_stage_restoring", "1 while the stage starts, or starts again.", "restoring"),
         _field("calmon_stage_partitions", "Partitions assigned to the stage.", "partitions"),
         _field("calmon_stage_lag_records", "Records that the stage has yet to read.", "lag"),
         _field("calmon_stage_records_total", "Records that the stage has processed.", "records"),
