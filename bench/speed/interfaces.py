@@ -4,6 +4,7 @@ import argparse
 import os
 import subprocess
 import time
+from datetime import date, timedelta
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from tests.services.support import ROOT
 from tests.services.worker import CALMON
 
 DAYS, PAIRS_A_DAY = 365, 5
+HALF_A_YEAR_AGO = date.today() - timedelta(DAYS // 2)
 
 
 def time_command(title, *arguments):
@@ -39,16 +41,29 @@ def start_up(address, options):
             job.stop()
 
 
+def write_log(path, load, rows):
+    with path.open("wb") as file:
+        for start in range(0, rows, CHUNK):
+            numbers = np.arange(start, min(start + CHUNK, rows))
+            halves = zip(load.prediction_records(numbers)[0], load.outcome_records(numbers)[0], strict=True)
+            file.writelines(b"%b,%b\n" % (first[:-1], second.partition(b",")[2]) for first, second in halves)
+
+
+def audit(address, options):
+    """By streams; `bench.audit` goes by rows. A tenth as many as a worker is given, since each costs more here."""
+    for streams in (max(1, streams // 10) for streams in options.streams):
+        with running(address, Calmon) as job:
+            load = Load(job.deployment, per_day=streams * PAIRS_A_DAY, days=DAYS + 10, streams=streams)
+            write_log(log := job.deployment.folder / "log.jsonl", load, DAYS * load.per_day)
+            time_command(f"audit, a year of {streams:,} streams", "audit", log)
+
+
 def files(address, options):
     for rows in options.rows:
         with running(address, Calmon) as job:
             deployment, load = job.deployment, Load(job.deployment, per_day=rows // 30 + 1)
             log = deployment.folder / "log.jsonl"
-            with log.open("wb") as file:
-                for start in range(0, rows, CHUNK):
-                    numbers = np.arange(start, min(start + CHUNK, rows))
-                    halves = zip(load.prediction_records(numbers)[0], load.outcome_records(numbers)[0], strict=True)
-                    file.writelines(b"%b,%b\n" % (first[:-1], second.partition(b",")[2]) for first, second in halves)
+            write_log(log, load, rows)
             time_command(f"send, {rows:,} rows", "send", log, *deployment.flags)
             time_command(f"export, {rows:,} rows", "export", deployment.folder / "log.parquet", *deployment.flags)
 
@@ -59,18 +74,25 @@ def reading(address, options):
             load = Load(job.deployment, per_day=streams * PAIRS_A_DAY, days=DAYS, streams=streams, horizon_days=0.01)
             load.exchange((DAYS - 1) * load.per_day)
             load.producer.flush()
+            began = time.monotonic()
             job.start()
-            job.catch_up(load, interval=2)
-            job.wait_until_quiet()
             title, worker = f"{streams:,} streams with a year of history", job.workers[0]
+            job.catch_up(load, interval=1)
+            print(f"{title}: first start, {time.monotonic() - began:.0f} s until all is counted and judged", flush=True)
+            job.wait_until_quiet()
             cpu, megabytes = job.cpu_by_process().sum(), job.resident_bytes() / 1e6
             print(f"{title}: first start {cpu:.0f} CPU-s, then {megabytes:.0f} MB", flush=True)
-            for path in ("/metrics", "/api/report", "/", "/?stream=stream-1"):
+            for path in ("/metrics", "/api/report", f"/api/report?start={HALF_A_YEAR_AGO}", "/", "/?stream=stream-1"):
                 first, again = (worker.get(path).raise_for_status() for _ in range(2))
                 seconds = f"{first.elapsed.total_seconds():.3f} s, then {again.elapsed.total_seconds():.3f} s"
                 print(f"{title}, GET {path}: {seconds}, {len(first.content) / 1000:,.0f} kB", flush=True)
             time_command(f"{title}, status", "status", *job.deployment.flags)
             time_command(f"{title}, status --json", "status", "--json", *job.deployment.flags)
+            job.stop()
+            began = time.monotonic()
+            job.start()
+            job.workers[0].wait_ready()
+            print(f"{title}, later start until ready: {time.monotonic() - began:.1f} s", flush=True)
 
 
 def shapes(address, options):
@@ -86,7 +108,7 @@ def shapes(address, options):
             print(f"{shape.title}: {1 / cpu_per_event:,.0f} events per CPU-second, {megabytes:.0f} MB", flush=True)
 
 
-PARTS = {"start-up": start_up, "files": files, "reading": reading, "shapes": shapes}
+PARTS = {"start-up": start_up, "files": files, "audit": audit, "reading": reading, "shapes": shapes}
 
 
 def main():
