@@ -16,11 +16,11 @@ from monitor.stages.parcels import Parcel
 from tests.services.support import wait_until
 
 STREAMS, DAYS, PAIRS_A_DAY = 1000, 3, 50  # so few days that the calibrators are still on their way
-PROBE_SECONDS = 10
+PAUSE_SECONDS = 3
 
 
 def refit(address, options):
-    """Every stream is overconfident and has its own calibrator. The probe opens a new day, so all are refitted."""
+    """Every stream is overconfident and has its own calibrator. The probe brings new days, so all are refitted."""
     with running(address, Calmon) as job:
         job.start()
         job.workers[0].wait_ready()
@@ -29,12 +29,17 @@ def refit(address, options):
         load.producer.flush()
         job.catch_up(load, interval=1)
         job.wait_until_quiet()
-        registry = f"{job.deployment.name}.calibrators"
-        versions = len(job.deployment.read(registry))
+        registry = job.deployment.consumer(f"{job.deployment.name}.calibrators")
+        registry.consume(100_000, PAUSE_SECONDS)
         with Probe(job, load) as probe:
-            time.sleep(PROBE_SECONDS)
-        yield "p99 latency during a refit of 1,000 streams, ms", probe.p99_ms()
-        yield "calibrators published by that refit", len(job.deployment.read(registry)) - versions
+            wait_until(lambda: registry.poll(0.1), PATIENCE_SECONDS, "a round of the judge")  # it rests under load
+            since, published = time.time() - 1, 1
+            while registry.poll(PAUSE_SECONDS):
+                published += 1
+            until = time.time() - PAUSE_SECONDS
+        registry.close()
+        yield "p99 latency during a refit of 1,000 streams, ms", probe.p99_ms(since, until)
+        yield "calibrators published by that refit", published
 
 
 def limit(address, options):
