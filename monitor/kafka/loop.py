@@ -134,7 +134,7 @@ class Loop:
         ):
             session.commit()
         if now - self._lag_at > 1:
-            vitals.lag, self._lag_at = session.lag(), now
+            vitals.lag, self._lag_at = session.measure_lag(), now
 
     def _take_over(self, session: Session) -> None:
         task, vitals, partitions = self._task, self._vitals, session.assigned

@@ -37,6 +37,14 @@ class Position:
     at_end: bool = False  # nothing has been read since the partition's end was last reached
     reached_end_at: float = -_RECENTLY_SECONDS
     committed: tuple[int, str] | None = None
+    _known_end: tuple[int, float] | None = None  # an offset, and when the partition ended there
+
+    def note_end(self, end: int) -> None:
+        """A busy partition never signals its end, since no fetch comes back empty. Passing a recent end will do."""
+        if self._known_end and self.offset >= self._known_end[0]:
+            self.reached_end_at, self._known_end = max(self.reached_end_at, self._known_end[1]), None
+        if not self._known_end and end >= 0:
+            self._known_end = end, time.monotonic()
 
     @property
     def is_finished(self) -> bool:
@@ -161,12 +169,14 @@ class Session:
                 self._advance(partition, run, batch)
         return batch
 
-    def lag(self) -> int:
+    def measure_lag(self) -> int:
         ends = {
             partition: self._consumer.get_watermark_offsets(TopicPartition(*partition), cached=True)[1]
             for partition, at in self.positions.items()
             if not at.at_end and not at.is_finished
         }
+        for partition, end in ends.items():
+            self.positions[partition].note_end(end)
         return sum(max(0, (self.positions[p].stop or end) - self.positions[p].offset) for p, end in ends.items())
 
     def send(self, topic: str, value: bytes | None, key: bytes | None = None, partition: int = 0) -> None:

@@ -1,7 +1,9 @@
 """An incident's life, on Apache Kafka."""
 
+import itertools
 import random
 import time
+from datetime import date, timedelta
 
 from confluent_kafka import Producer
 
@@ -48,3 +50,20 @@ def test_an_incident_that_a_slow_backfill_finds_over_never_pages(deployment):
 
     (record,) = deployment.read_json(f"{deployment.name}.incidents", at_least=1)
     assert (record["event"], record["paged"], record["onset"][:7]) == ("ended", False, "2020-04")
+
+
+def test_verdicts_go_on_under_traffic_that_never_pauses(deployment):
+    deployment.create_inputs(1, 1)
+    worker, producer, numbers = deployment.start_worker(), Producer(deployment.client), itertools.count()
+
+    def judged_until():
+        for number in itertools.islice(numbers, 10):
+            day = (date(2020, 1, 1) + timedelta(number // 100)).isoformat()
+            producer.produce(deployment.predictions, encoded(prediction(number, asof_ts=day)))
+            producer.produce(deployment.outcomes, encoded(outcome(number, number % 3 > 0, outcome_resolved_ts=day)))
+        return worker.report()["streams"].get("default", {}).get("join", {}).get("ripe_until") or ""
+
+    began = time.monotonic()
+    wait_until(lambda: judged_until() and time.monotonic() - began > 10, interval=0.02)  # past the last pause
+    earlier = judged_until()
+    wait_until(lambda: judged_until() > earlier, 20, "a later verdict", 0.02)
