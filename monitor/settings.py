@@ -128,6 +128,7 @@ class Settings(Section, frozen=True):
     output: TopicName = "predictions.calibrated"
     no_output: bool = False
     emit_from: Literal["latest", "earliest"] = "latest"
+    rollout: str = ""  # workers with the same one may differ in any setting, since one set is replacing the other
     fields: dict[str, str] = {}
     probability: ProbabilitySettings = field(default_factory=ProbabilitySettings)
     outcome: OutcomeSettings = field(default_factory=OutcomeSettings)

@@ -11,9 +11,9 @@ from typing import Literal
 import msgspec
 import xxhash
 
-from monitor import wire
 from monitor.calibrators.table import IDENTITY, Curve, Table
 from monitor.errors import StoredDataError
+from monitor.storage import wire
 
 Record = tuple[bytes, bytes]
 GATE = "gate"  # who promotes automatically

@@ -5,7 +5,6 @@ from contextlib import closing
 
 import click
 
-from monitor import wire
 from monitor.cli.options import KAFKA, with_settings
 from monitor.errors import UsageError
 from monitor.kafka import clients
@@ -15,6 +14,7 @@ from monitor.kafka.topics import names
 from monitor.report.wording import plural
 from monitor.settings import Settings
 from monitor.stages.parcels import Tally
+from monitor.storage import wire
 
 _WAIT_SECONDS = 20
 

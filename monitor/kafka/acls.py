@@ -30,10 +30,11 @@ class Acl(NamedTuple):
 
 def acls(settings: Settings, role: Role) -> list[Acl]:
     topics, prefix, inputs = names(settings), f"{settings.name}.", (settings.predictions, settings.outcomes)
+    outputs = [] if settings.no_output else [settings.output]
     create = ("Create",) if settings.topics.create else ()
     worker = [
         *(Acl("topic", topic, ("Read",)) for topic in inputs),
-        *([] if settings.no_output else [Acl("topic", settings.output, ("Write", "DescribeConfigs", *create))]),
+        *(Acl("topic", topic, ("Write", "DescribeConfigs", *create)) for topic in outputs),
         Acl("topic", prefix, ("Read", "Write", "Delete", "DescribeConfigs", *create), is_prefix=True),
         Acl("group", prefix, ("Read",), is_prefix=True),
         Acl("transactional-id", prefix, ("Write",), is_prefix=True),
@@ -46,7 +47,7 @@ def acls(settings: Settings, role: Role) -> list[Acl]:
         "viewer": viewer,
         "operator": [*viewer, Acl("topic", topics.sums, ("Write",)), Acl("topic", topics.calibrators, ("Write",))],
         "send": [Acl("topic", topic, ("Write",)) for topic in inputs],
-        "export": [*(Acl("topic", topic, ("Read",)) for topic in inputs), reader],
+        "export": [*(Acl("topic", topic, ("Read",)) for topic in (*inputs, *outputs)), reader],
         "rebuild": [*worker, Acl("group", prefix, ("Delete",), is_prefix=True)],
     }[role]
 

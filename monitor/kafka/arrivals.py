@@ -9,12 +9,12 @@ import msgspec
 import numpy as np
 from confluent_kafka import Message
 
-from monitor import wire
 from monitor.arrays import Mask
 from monitor.records.fields import BACKFILL_HEADER
 from monitor.records.messages import Decoded, MessageDecoder, Messages
 from monitor.records.rows import REASON, Rows
 
+_REJECTED_FORMAT = 1
 _REJECTED_BYTES_KEPT = 128 * 1024  # escaped, this still fits a record
 
 
@@ -47,7 +47,7 @@ class Arrivals:
 
 def rejection(message: Message, reason: str) -> bytes:
     origin = {"topic": message.topic(), "partition": message.partition(), "offset": message.offset()}
-    record: dict[str, object] = {"format": wire.FORMAT, "reason": reason, **origin}
+    record: dict[str, object] = {"format": _REJECTED_FORMAT, "reason": reason, **origin}
     for name, data, kept in (("key", message.key(), 1024), ("value", message.value(), _REJECTED_BYTES_KEPT)):
         try:
             record[name] = None if data is None else data[:kept].decode()

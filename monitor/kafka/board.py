@@ -7,7 +7,6 @@ from confluent_kafka import Message
 from msgspec import Struct
 from msgspec.structs import replace
 
-from monitor import wire
 from monitor.errors import CalmonError
 from monitor.kafka import clients
 from monitor.kafka.tail import read_to_end
@@ -16,6 +15,7 @@ from monitor.report.document import Counts, Report, StreamReport
 from monitor.settings import Settings
 from monitor.stats.episodes import KnownDesignEffect
 from monitor.stats.history import History
+from monitor.storage import wire
 
 HEADER_KEY = b"report"
 _STREAM_PREFIX = b"stream/"

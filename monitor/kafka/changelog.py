@@ -13,13 +13,13 @@ from typing import Generic, Protocol, TypeVar
 
 from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 
-from monitor import wire
 from monitor.errors import CalmonError, StoredDataError, UnavailableError
 from monitor.kafka import clients
 from monitor.kafka.loop import Context
 from monitor.kafka.session import Session, unread
 from monitor.kafka.start import MEND, Partition, offset_of
 from monitor.stages.parcels import RECORD_BYTES
+from monitor.storage import wire
 
 log = logging.getLogger(__name__)
 

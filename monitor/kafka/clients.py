@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer
 from confluent_kafka.admin import AdminClient
 
-from monitor.errors import CalmonError, UsageError
+from monitor.errors import CalmonError, UnavailableError, UsageError
 from monitor.redaction import redact
 from monitor.settings import Settings
 
@@ -20,6 +20,7 @@ Properties = Mapping[str, Any]
 Client = TypeVar("Client")
 
 TIMEOUT_SECONDS = 10
+LARGEST_INTERNAL_RECORD = 1_000_000
 ACL_ADVICE = "calmon doctor lists the ACLs needed"
 _REPEAT_SECONDS = 60
 # Exactly-once rests on these, so they are not the user's to set.
@@ -87,6 +88,37 @@ def consumer(settings: Settings, extra: Properties | None = None) -> Consumer:
     return _client(Consumer, settings, defaults | dict(extra or {}))
 
 
+def stage_consumer(settings: Settings, group: str, longest_turn_seconds: int) -> Consumer:
+    """The member of a stage's group."""
+    session_ms = int(settings.kafka.get("session.timeout.ms", 10_000))
+    membership = {
+        "group.id": group,
+        "auto.offset.reset": "error",
+        "session.timeout.ms": session_ms,
+        "heartbeat.interval.ms": 1000,
+        "max.poll.interval.ms": max(1000 * longest_turn_seconds, session_ms),
+        "partition.assignment.strategy": "range",  # eager: the generation cannot change under a transaction
+        "queued.max.messages.kbytes": 32_768,
+        "topic.metadata.refresh.interval.ms": 30_000,
+    }
+    return consumer(settings, membership)
+
+
+def stage_producer(settings: Settings, transactional_id: str, largest_record: int) -> Producer:
+    """The writer of a stage's transactions. `largest_record` is the smallest limit among its topics."""
+    transactional = {
+        "transactional.id": transactional_id,
+        "transaction.timeout.ms": 10_000,
+        "message.max.bytes": max(largest_record, LARGEST_INTERNAL_RECORD) + 1024,
+        "batch.size": min(largest_record, LARGEST_INTERNAL_RECORD) * 9 // 10,  # the broker limits whole batches
+        "batch.num.messages": 100_000,
+        "queue.buffering.max.messages": 0,
+        "linger.ms": 50,  # a commit flushes at once
+        "retry.backoff.ms": 5,
+    }
+    return producer(settings, transactional)
+
+
 def new_admin(settings: Settings) -> AdminClient:
     return _client(AdminClient, settings, {})
 
@@ -115,7 +147,8 @@ def connect(settings: Settings) -> AdminClient:
             troubles.errors = refusals
             break
     cause = describe(troubles.errors[-1], settings) if troubles.errors else "it does not answer"
-    raise CalmonError(f"cannot reach Kafka at {redact(settings.brokers, settings)}: {cause}{_advice(settings, cause)}")
+    where = redact(settings.brokers, settings)
+    raise UnavailableError(f"cannot reach Kafka at {where}: {cause}{_advice(settings, cause)}")
 
 
 def describe(error: KafkaError, settings: Settings) -> str:

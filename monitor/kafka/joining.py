@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import chain
 
-from monitor import wire
 from monitor.kafka.changelog import Changelog
 from monitor.kafka.loop import Context, Task
 from monitor.kafka.session import Batch, Session
@@ -13,6 +12,7 @@ from monitor.kafka.topics import names
 from monitor.stages.join import Shard
 from monitor.stages.parcels import Parcel, records_of
 from monitor.stages.sieve import EpisodeSieve
+from monitor.storage import wire
 
 _LOADED_BYTES, _LOADED_LINGER_SECONDS = 2**20, 1.5
 

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 import numpy as np
 from msgspec.structs import replace
 
-from monitor import wire
 from monitor.calibrators.registry import Registry
 from monitor.instants import to_datetime
 from monitor.kafka import board
@@ -23,6 +22,7 @@ from monitor.stages.report import report_without_streams, stream_report
 from monitor.stages.steward import Members
 from monitor.stages.stream import Stream
 from monitor.stats.history import FIELDS
+from monitor.storage import wire
 
 log = logging.getLogger(__name__)
 

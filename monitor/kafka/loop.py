@@ -11,9 +11,10 @@ from confluent_kafka import KafkaException
 from monitor.errors import CalmonError, UnavailableError
 from monitor.kafka import clients
 from monitor.kafka.acls import first_denial
+from monitor.kafka.clients import LARGEST_INTERNAL_RECORD
 from monitor.kafka.session import Batch, Position, Session
 from monitor.kafka.start import Partition, Start
-from monitor.kafka.topics import LARGEST_INTERNAL_RECORD, Layout
+from monitor.kafka.topics import Layout
 from monitor.report.vitals import Vitals
 from monitor.report.wording import plural
 from monitor.settings import Settings

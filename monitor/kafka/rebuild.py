@@ -8,17 +8,10 @@ from confluent_kafka.admin import AclOperation, AdminClient
 
 from monitor.errors import CalmonError
 from monitor.kafka import clients
-from monitor.kafka.intake import Intake
-from monitor.kafka.joining import Joining
-from monitor.kafka.judging import Judging
 from monitor.kafka.live import Live
 from monitor.kafka.start import Start, offsets_of, read_start, write_start
-from monitor.kafka.topics import ensure_topics, names
+from monitor.kafka.topics import ensure_topics, group_names, names
 from monitor.settings import Settings
-
-
-def group_names(settings: Settings) -> list[str]:
-    return [f"{settings.name}.{task.name}" for task in (Intake, Joining, Judging, Live)]
 
 
 def rebuild(settings: Settings) -> int:

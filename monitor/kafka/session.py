@@ -13,13 +13,12 @@ from operator import lt
 from threading import Thread
 from typing import Any
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 from confluent_kafka.admin import AdminClient
 
 from monitor.errors import StoredDataError, UnavailableError
 from monitor.kafka import clients
 from monitor.kafka.start import MEND, Partition
-from monitor.kafka.topics import LARGEST_INTERNAL_RECORD
 from monitor.report.vitals import Vitals
 from monitor.settings import Settings
 
@@ -85,33 +84,8 @@ class Session:
         self._settings, self._vitals, self._is_stopping = settings, vitals, is_stopping
         self._in_transaction = self._has_one_topic = False
         self._outbox: list[tuple[str, bytes | None, bytes | None, int]] = []
-        session_ms = int(settings.kafka.get("session.timeout.ms", 10_000))
-        self._consumer: Consumer = clients.consumer(
-            settings,
-            {
-                "group.id": group,
-                "auto.offset.reset": "error",
-                "session.timeout.ms": session_ms,
-                "heartbeat.interval.ms": 1000,
-                "max.poll.interval.ms": max(1000 * longest_turn_seconds, session_ms),
-                "partition.assignment.strategy": "range",  # eager: the generation cannot change under a transaction
-                "queued.max.messages.kbytes": 32_768,
-                "topic.metadata.refresh.interval.ms": 30_000,
-            },
-        )
-        self._producer: Producer = clients.producer(
-            settings,
-            {
-                "transactional.id": f"{group}.{uuid.uuid4().hex[:12]}",
-                "transaction.timeout.ms": 10_000,
-                "message.max.bytes": max(largest_record, LARGEST_INTERNAL_RECORD) + 1024,
-                "batch.size": min(largest_record, LARGEST_INTERNAL_RECORD) * 9 // 10,
-                "batch.num.messages": 100_000,
-                "queue.buffering.max.messages": 0,
-                "linger.ms": 50,  # a commit flushes at once
-                "retry.backoff.ms": 5,
-            },
-        )
+        self._consumer = clients.stage_consumer(settings, group, longest_turn_seconds)
+        self._producer = clients.stage_producer(settings, f"{group}.{uuid.uuid4().hex[:12]}", largest_record)
 
     @cached_property
     def admin(self) -> AdminClient:

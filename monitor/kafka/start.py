@@ -7,12 +7,12 @@ from confluent_kafka import KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec
 from msgspec import Struct
 
-from monitor import wire
 from monitor.errors import CalmonError, StoredDataError, UsageError
 from monitor.kafka import clients
 from monitor.kafka.tail import read_to_end
 from monitor.kafka.topics import names
 from monitor.settings import DAY_MS, Settings
+from monitor.storage import wire
 
 Partition = tuple[str, int]
 MEND = "stop every worker and run `calmon rebuild`"
@@ -59,6 +59,12 @@ def ensure_start(settings: Settings, admin: AdminClient, shards: int) -> Start:
         write_start(settings, admin, 0, shards, live_from)
         start = read_start(settings)
         assert start is not None
+    check_start(settings, start, shards)
+    return start
+
+
+def check_start(settings: Settings, start: Start, shards: int) -> None:
+    """Refuse settings that the stored state cannot go on under."""
     fixed = {
         "time.step": (f"{start.step_ms}ms", f"{int(settings.time.step)}ms"),
         "the predictions topic": (start.predictions, settings.predictions),
@@ -68,7 +74,6 @@ def ensure_start(settings: Settings, admin: AdminClient, shards: int) -> Start:
     for what, (then, now) in fixed.items():
         if then != now:
             raise UsageError(f"{what} was {then} when {settings.name} first ran and is {now} now: undo that, or {MEND}")
-    return start
 
 
 def write_start(settings: Settings, admin: AdminClient, generation: int, shards: int, live_from: list[int]) -> None:

@@ -7,16 +7,21 @@ from typing import NamedTuple
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, ResourceType
 
-from monitor.errors import CalmonError, UsageError
-from monitor.kafka.clients import REFUSALS, TIMEOUT_SECONDS, connect, describe
+from monitor.errors import CalmonError, UnavailableError, UsageError
+from monitor.kafka.clients import LARGEST_INTERNAL_RECORD, REFUSALS, TIMEOUT_SECONDS, connect, describe
 from monitor.settings import DAY_MS, MINUTE_MS, Settings
 
-LARGEST_INTERNAL_RECORD = 1_000_000
+STAGES = ("calibrate", "intake", "join", "judge")  # each has a consumer group, and a partition of the positions topic
 _SAFE_REPLICATION = 3
+
+
+class MissingInputError(UnavailableError):
+    """An input topic does not exist. It may be on its way to being made again."""
 
 
 class Names(NamedTuple):
     control: str
+    positions: str
     calibrators: str
     rows: str
     join_changelog: str
@@ -47,6 +52,10 @@ def names(settings: Settings) -> Names:
     return Names(*(f"{settings.name}.{name.replace('_', '-')}" for name in Names._fields))
 
 
+def group_names(settings: Settings) -> list[str]:
+    return [f"{settings.name}.{stage}" for stage in STAGES]
+
+
 def specs(settings: Settings) -> dict[str, Spec]:
     topics, forever = names(settings), {"retention.ms": "-1", "retention.bytes": "-1"}
     log = {"cleanup.policy": "delete", **forever}  # calmon trims these itself, behind what it no longer needs
@@ -55,6 +64,7 @@ def specs(settings: Settings) -> dict[str, Spec]:
     churning = {"segment.bytes": str(16 * 2**20), "segment.ms": str(30 * MINUTE_MS), "min.cleanable.dirty.ratio": "0.2"}
     return {
         topics.control: Spec(1, log, {}),
+        topics.positions: Spec(len(STAGES), {"cleanup.policy": "compact"}, churning),
         topics.calibrators: Spec(1, {"cleanup.policy": "compact"}, {}),
         topics.rows: Spec(None, log, trimmed),
         topics.join_changelog: Spec(None, log, trimmed),
@@ -75,7 +85,7 @@ def ensure_topics(settings: Settings, admin: AdminClient | None = None) -> Layou
     counts = partition_counts(admin, settings, [*inputs, *outputs, *wanted])
     for flag, topic in zip(("--predictions", "--outcomes"), inputs, strict=True):
         if topic not in counts:
-            raise CalmonError(f"topic {topic} does not exist: create it, or name another with {flag}")
+            raise MissingInputError(f"topic {topic} does not exist: create it, or name another with {flag}")
     if missing := [topic for topic in (*outputs, *wanted) if topic not in counts]:
         counts |= create_topics(admin, settings, missing, counts)
     configs = topic_configs(admin, settings, [*outputs, *wanted])
@@ -128,7 +138,8 @@ def topic_configs(admin: AdminClient, settings: Settings, topics: Iterable[str])
             configs[resource.name] = {name: entry.value for name, entry in answer.result().items() if entry.value}
         except KafkaException as exception:
             cause = describe(exception.args[0], settings)
-            raise CalmonError(f"cannot read the configuration of topic {resource.name}: {cause}") from None
+            kind = CalmonError if exception.args[0].code() in REFUSALS else UnavailableError
+            raise kind(f"cannot read the configuration of topic {resource.name}: {cause}") from None
     return configs
 
 

@@ -18,7 +18,6 @@ from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 from msgspec.structs import replace
 
-from monitor import wire
 from monitor.errors import CalmonError
 from monitor.kafka import clients
 from monitor.kafka.board import Board
@@ -35,6 +34,7 @@ from monitor.report.document import Report
 from monitor.report.vitals import Vitals
 from monitor.settings import Settings
 from monitor.stats.history import History
+from monitor.storage import wire
 
 log = logging.getLogger(__name__)
 _PROBE_SECONDS = 5

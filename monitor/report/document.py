@@ -12,13 +12,14 @@ from monitor.report.scores import Course, Summary
 
 
 class Counts(Struct, kw_only=True):
-    """predictions = joined + pending + expired + thinned + duplicate_predictions + rejected predictions."""
+    """predictions = joined + pending + expired + unobserved + thinned + duplicate_predictions + those rejected."""
 
     predictions: int = 0
     outcomes: int = 0
     joined: int = 0
     pending: int = 0
     expired: int = 0  # given up on, or annulled
+    unobserved: int = 0  # silent at their horizon, where a report may have been lost
     thinned: int = 0
     orphans: int = 0  # outcomes that have met no prediction so far
     late: int = 0  # outcomes that came after their prediction was given up on
@@ -27,6 +28,7 @@ class Counts(Struct, kw_only=True):
     duplicate_outcomes: int = 0
     reused_ids: int = 0  # duplicates that came with another probability
     unresolved: int = 0  # outcome records that say "not resolved yet"
+    input_lost: int = 0  # records that left an input topic before they were read
     rejected: dict[str, int] = {}
     rejected_predictions: dict[str, int] = {}
     rejected_outcomes: dict[str, int] = {}
@@ -74,6 +76,7 @@ class Report(Struct, kw_only=True):
     drift_z: float = 1.96
     sample: float = 1.0  # the lowest share of keys that any part of the join keeps
     counts: Counts
+    input_lost_at: datetime | None = None  # when a worker last found records gone from an input
     streams: dict[str, StreamReport] = {}
     warnings: list[Notice] = []
     rejected_examples: list[RejectedExample] = []  # in an audit

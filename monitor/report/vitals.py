@@ -20,10 +20,11 @@ class Vitals(Struct, kw_only=True):
     # From a prediction's Kafka timestamp to the commit of its output: a count per bucket, then one beyond the last.
     latency_counts: list[int] = field(default_factory=lambda: [0] * (len(LATENCY_BUCKETS_SECONDS) + 1))
     latency_sum_seconds: float = 0.0
+    waiting: str | None = None  # what the stage is waiting for, such as its broker
     failure: str | None = None  # why the stage has stopped
 
     def is_alive(self, now: float) -> bool:
         return now - self.turned_at < STUCK_AFTER_SECONDS or self.failure is not None
 
     def is_ready(self, now: float) -> bool:
-        return self.is_alive(now) and self.broker_up and not self.restoring and self.failure is None
+        return self.is_alive(now) and self.broker_up and not (self.restoring or self.waiting or self.failure)

@@ -24,11 +24,12 @@ LABELS = {
     "late": "late outcomes",
     "conflicts": "contradicted outcomes",
     "unresolved": "not resolved yet",
+    "input_lost": "lost from the inputs",
 }
 _ALWAYS_COUNTED = ("predictions", "outcomes", "joined", "pending")
 _COUNTED_IF_ANY = (
-    *("expired", "thinned", "orphans", "late", "conflicts"),
-    *("duplicate_predictions", "duplicate_outcomes", "unresolved"),
+    *("expired", "unobserved", "thinned", "orphans", "late", "conflicts"),
+    *("duplicate_predictions", "duplicate_outcomes", "unresolved", "input_lost"),
 )
 
 

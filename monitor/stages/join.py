@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from msgspec import Struct
 
-from monitor import wire
 from monitor.arrays import Array, Ints, Mask
 from monitor.records.fields import sources
 from monitor.records.rows import FORECAST, OUTCOME, Label
@@ -17,6 +16,7 @@ from monitor.stages.parcels import Mark, Parcel, Tally
 from monitor.stages.rowstore import GONE, MOST_ROWS, RowChanges, RowStore, concatenated
 from monitor.stages.tallying import PairObserver, Tallying
 from monitor.stats.history import EXECUTION_UNKNOWN
+from monitor.storage import wire
 
 # A row waits for its other half; then it is kept for join.dedupe, to recognise what is sent again or too late.
 WAITING, DONE, EXPIRED, ASSUMED = range(4)

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 import msgspec
 from msgspec import Struct
 
-from monitor import wire
 from monitor.calibrators.registry import Record, Registry
 from monitor.report.drift import Incident
 from monitor.settings import Settings
@@ -16,6 +15,9 @@ from monitor.stages.steward import Members, Steward, StewardState
 from monitor.stages.stream import Stream
 from monitor.stages.watch import Watch, WatchState
 from monitor.stats.cause import explain
+from monitor.storage import wire
+
+_INCIDENT_FORMAT = 1
 
 
 class Entered(Struct, array_like=True, tag=1):
@@ -196,5 +198,5 @@ def incident_record(stream: str, incident: Incident) -> bytes:
     """What users read on the incidents topic."""
     event = "opened" if incident.cleared_at is None else "ended"
     return msgspec.json.encode(
-        {"format": wire.FORMAT, "stream": stream, "event": event, **msgspec.to_builtins(incident)}
+        {"format": _INCIDENT_FORMAT, "stream": stream, "event": event, **msgspec.to_builtins(incident)}
     )

@@ -156,6 +156,8 @@ def _condition(vitals: Vitals, now: float) -> str:
         return f"stopped: {vitals.failure}"
     if not vitals.is_alive(now):
         return f"stuck for {now - vitals.turned_at:.0f} s"
+    if vitals.waiting:
+        return f"waiting: {vitals.waiting}"
     if not vitals.broker_up:
         return "cannot reach the broker"
     return "restoring" if vitals.restoring else "ok"

@@ -1,8 +1,8 @@
 from datetime import UTC, datetime, timedelta
 
-from monitor import wire
 from monitor.kafka.board import HEADER_KEY
 from monitor.report.document import Counts, Report
+from monitor.storage import wire
 
 
 def test_an_old_report_is_called_out_of_date(deployment):

@@ -3,7 +3,7 @@
 import pytest
 from confluent_kafka import OFFSET_END, ConsumerGroupTopicPartitions, TopicPartition
 
-from monitor import wire
+from monitor.storage import wire
 from tests.records.examples import outcome, prediction
 from tests.services.support import wait_until
 

@@ -3,7 +3,6 @@ import pytest
 
 from bench.recalibration import worlds
 from bench.recalibration.product import Pool, serve
-from monitor import wire
 from monitor.calibrators.audit_log import promotions
 from monitor.calibrators.orders import order
 from monitor.calibrators.refit import LARGEST_MOVE
@@ -12,6 +11,7 @@ from monitor.stages.steward import Steward, StewardState
 from monitor.stats.bins import logit, sigmoid
 from monitor.stats.history import History
 from monitor.stats.ripeness import Ripeness
+from monitor.storage import wire
 from tests.simulated import add_counts, add_forecasts, from_counts
 
 P = np.linspace(0.55, 0.95, 9)

@@ -9,7 +9,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from monitor import wire
 from monitor.calibrators.registry import Registry
 from monitor.errors import StoredDataError
 from monitor.settings import DAY_MS
@@ -17,6 +16,7 @@ from monitor.stages.join import Shard
 from monitor.stages.judge import Judge
 from monitor.stages.parcels import RECORD_BYTES, Parcel, Tally, records_of
 from monitor.stages.sieve import EpisodeSieve
+from monitor.storage import wire
 from tests.records.examples import outcome, prediction
 from tests.stages.driver import NOW_MS, Driver, decode
 

@@ -3,12 +3,12 @@ from datetime import timedelta
 import numpy as np
 import pytest
 
-from monitor import wire
 from monitor.instants import to_datetime
 from monitor.settings import DAY_MS, load_settings
 from monitor.stages.watch import Watch, WatchState
 from monitor.stats.bins import logit, sigmoid
 from monitor.stats.history import History
+from monitor.storage import wire
 from tests.simulated import add_counts, add_forecasts, add_outcomes, add_pairs, from_counts, from_events, replay
 
 SETTINGS = load_settings()

@@ -10,8 +10,7 @@ from monitor.kafka.clients import REFUSALS, TIMEOUT_SECONDS
 from monitor.kafka.doctor.commands import acl_commands
 from monitor.kafka.doctor.findings import Finding, listed
 from monitor.kafka.doctor.survey import Survey
-from monitor.kafka.rebuild import group_names
-from monitor.kafka.topics import new_topics
+from monitor.kafka.topics import group_names, new_topics
 
 _REFUSED_TIMEOUT_MS = 2**31 - 1
 

@@ -9,7 +9,7 @@ from monitor.kafka.clients import REFUSALS, TIMEOUT_SECONDS, describe
 from monitor.kafka.doctor.commands import create_command
 from monitor.kafka.doctor.findings import Finding, listed
 from monitor.kafka.doctor.survey import Survey
-from monitor.kafka.start import ensure_start, read_start
+from monitor.kafka.start import check_start, read_start
 from monitor.kafka.topics import names, new_topics, problems_of
 from monitor.records.fields import SIDES
 from monitor.report.wording import plural
@@ -33,8 +33,8 @@ def check_topics(found: Survey) -> Iterator[Finding]:
     if not problems and not found.to_create and found.configs.keys() >= set(topics):
         yield Finding("ok", f"the topics of {settings.name} are as a worker needs them")
     yield from _replication(found)
-    if found.is_readable(topics.control) and topics.rows in found.partitions and read_start(settings):
-        ensure_start(settings, found.admin, found.partitions[topics.rows])  # once a start is recorded, it only compares
+    if found.is_readable(topics.control) and topics.rows in found.partitions and (start := read_start(settings)):
+        check_start(settings, start, found.partitions[topics.rows])
 
 
 def _missing(found: Survey) -> Iterator[Finding]:
