@@ -15,8 +15,8 @@ STAGES = ("calibrate", "intake", "join", "judge")  # each has a consumer group, 
 _SAFE_REPLICATION = 3
 
 
-class MissingInputError(UnavailableError):
-    """An input topic does not exist. It may be on its way to being made again."""
+class MissingTopicError(UnavailableError):
+    """A topic that calmon may not create does not exist. It may be on its way to being made again."""
 
 
 class Names(NamedTuple):
@@ -85,7 +85,7 @@ def ensure_topics(settings: Settings, admin: AdminClient | None = None) -> Layou
     counts = partition_counts(admin, settings, [*inputs, *outputs, *wanted])
     for flag, topic in zip(("--predictions", "--outcomes"), inputs, strict=True):
         if topic not in counts:
-            raise MissingInputError(f"topic {topic} does not exist: create it, or name another with {flag}")
+            raise MissingTopicError(f"topic {topic} does not exist: create it, or name another with {flag}")
     if missing := [topic for topic in (*outputs, *wanted) if topic not in counts]:
         counts |= create_topics(admin, settings, missing, counts)
     configs = topic_configs(admin, settings, [*outputs, *wanted])
@@ -171,7 +171,9 @@ def new_topics(admin: AdminClient, settings: Settings, missing: list[str], count
 def create_topics(admin: AdminClient, settings: Settings, missing: list[str], counts: dict[str, int]) -> dict[str, int]:
     """Returns their partition counts. `counts` are those of the topics that exist."""
     if not settings.topics.create:
-        raise CalmonError(f"topic {missing[0]} does not exist and topics.create is false: calmon doctor lists them all")
+        raise MissingTopicError(
+            f"topic {missing[0]} does not exist and topics.create is false: calmon doctor lists them all"
+        )
     new = new_topics(admin, settings, missing, counts)
     for topic, answer in admin.create_topics(new, request_timeout=3 * TIMEOUT_SECONDS).items():
         try:
