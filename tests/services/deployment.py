@@ -4,8 +4,18 @@ import json
 import subprocess
 import time
 import uuid
+from contextlib import closing
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Producer, TopicPartition
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    OFFSET_END,
+    Consumer,
+    ConsumerGroupTopicPartitions,
+    KafkaError,
+    KafkaException,
+    Producer,
+    TopicPartition,
+)
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from tests.services.support import ROOT, wait_until
@@ -44,6 +54,28 @@ class Deployment:
     def partitions(self, topic):
         found = self.admin.list_topics(timeout=60).topics.get(topic)
         return sorted(number for number, p in found.partitions.items() if p.leader >= 0) if found else []
+
+    @property
+    def groups(self):
+        """The consumer group of each stage."""
+        return {stage: f"{self.name}.{stage}" for stage in ("calibrate", "intake", "join", "judge")}
+
+    def watermarks(self, topic):
+        """For each partition, its first offset and the next to be written."""
+        with closing(Consumer(self.client | {"group.id": "reader", "isolation.level": "read_uncommitted"})) as consumer:
+            return [consumer.get_watermark_offsets(TopicPartition(topic, n), 30) for n in self.partitions(topic)]
+
+    def committed(self, stage):
+        """The offsets of a stage's group, with their metadata."""
+        asked = [ConsumerGroupTopicPartitions(self.groups[stage])]
+        (answer,) = self.admin.list_consumer_group_offsets(asked, require_stable=True, request_timeout=30).values()
+        return sorted(answer.result(60).topic_partitions, key=lambda at: (at.topic, at.partition))
+
+    def delete_records(self, topic, before=None):
+        """As retention would. `before` maps partitions to their new first offsets; by default all records go."""
+        before = dict.fromkeys(self.partitions(topic), OFFSET_END) if before is None else before
+        for answer in self.admin.delete_records([TopicPartition(topic, *at) for at in before.items()]).values():
+            answer.result(60)
 
     def produce(self, topic, records, key=None, **options):
         """Send dicts as JSON, and bytes or None as they are. `key` makes a record's key; `options` go to produce()."""
@@ -96,9 +128,9 @@ class Deployment:
         self.workers.append(worker.start())
         return worker.wait_ready() if ready else worker
 
-    def calmon(self, *arguments, timeout=120):
+    def calmon(self, *arguments, timeout=120, entry=CALMON):
         """Run another command against this installation, and return the finished process."""
-        command = [*CALMON, *map(str, arguments), *self.flags]
+        command = [*entry, *map(str, arguments), *self.flags]
         return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=timeout)
 
     def __enter__(self):
