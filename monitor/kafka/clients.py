@@ -21,12 +21,26 @@ Client = TypeVar("Client")
 
 TIMEOUT_SECONDS = 10
 LARGEST_INTERNAL_RECORD = 1_000_000
+_FRAMING_BYTES = 1024  # that a producer counts beside a record
+LARGEST_RECORD = 10**9 - _FRAMING_BYTES  # librdkafka's message.max.bytes goes no higher
 ACL_ADVICE = "calmon doctor lists the ACLs needed"
 _REPEAT_SECONDS = 60
+_STAGE_TIMEOUT_MS = 10_000
 # Exactly-once rests on these, so they are not the user's to set.
 _RESERVED = (
     *("group.id", "group.instance.id", "group.protocol", "transactional.id", "enable.idempotence", "isolation.level"),
     *("enable.auto.commit", "auto.offset.reset", "enable.partition.eof", "partition.assignment.strategy"),
+)
+# librdkafka has two names for each of these, and its errors may use the one that the user did not.
+_SYNONYMS = (
+    ("delivery.timeout.ms", "message.timeout.ms"),
+    ("linger.ms", "queue.buffering.max.ms"),
+    ("acks", "request.required.acks"),
+    ("retries", "message.send.max.retries"),
+    ("max.in.flight", "max.in.flight.requests.per.connection"),
+    ("compression.type", "compression.codec"),
+    ("max.partition.fetch.bytes", "fetch.message.max.bytes"),
+    ("sasl.mechanism", "sasl.mechanisms"),
 )
 REFUSALS = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
@@ -36,6 +50,10 @@ REFUSALS = {
 }
 _LOGIN_FAILURES = (KafkaError._AUTHENTICATION, KafkaError._SSL)  # trying again does not mend these
 log = logging.getLogger(__name__)
+
+
+class NotAllowedError(CalmonError):
+    """The credentials lack an ACL."""
 
 
 class _LibraryLog:
@@ -90,7 +108,7 @@ def consumer(settings: Settings, extra: Properties | None = None) -> Consumer:
 
 def stage_consumer(settings: Settings, group: str, longest_turn_seconds: int) -> Consumer:
     """The member of a stage's group."""
-    session_ms = int(settings.kafka.get("session.timeout.ms", 10_000))
+    session_ms = stage_timeout_ms(settings, "session.timeout.ms")
     membership = {
         "group.id": group,
         "auto.offset.reset": "error",
@@ -108,8 +126,8 @@ def stage_producer(settings: Settings, transactional_id: str, largest_record: in
     """The writer of a stage's transactions. `largest_record` is the smallest limit among its topics."""
     transactional = {
         "transactional.id": transactional_id,
-        "transaction.timeout.ms": 10_000,
-        "message.max.bytes": max(largest_record, LARGEST_INTERNAL_RECORD) + 1024,
+        "transaction.timeout.ms": stage_timeout_ms(settings, "transaction.timeout.ms"),
+        "message.max.bytes": max(largest_record, LARGEST_INTERNAL_RECORD) + _FRAMING_BYTES,
         "batch.size": min(largest_record, LARGEST_INTERNAL_RECORD) * 9 // 10,  # the broker limits whole batches
         "batch.num.messages": 100_000,
         "queue.buffering.max.messages": 0,
@@ -117,6 +135,14 @@ def stage_producer(settings: Settings, transactional_id: str, largest_record: in
         "retry.backoff.ms": 5,
     }
     return producer(settings, transactional)
+
+
+def stage_timeout_ms(settings: Settings, name: str) -> int:
+    """A stage's session.timeout.ms or transaction.timeout.ms."""
+    try:
+        return int(settings.kafka.get(name, _STAGE_TIMEOUT_MS))
+    except ValueError:
+        raise UsageError(f"setting kafka.{name}: it takes a whole number of milliseconds") from None
 
 
 def new_admin(settings: Settings) -> AdminClient:
@@ -168,7 +194,7 @@ def refusal(message: Message, settings: Settings) -> CalmonError:
     """For a message that a consumer was given in place of a record that it may not read."""
     error = message.error()
     assert error is not None
-    return CalmonError(
+    return NotAllowedError(
         (f"cannot read topic {message.topic()}: " if message.topic() else "") + describe(error, settings)
     )
 
@@ -181,6 +207,9 @@ def _advice(settings: Settings, cause: str) -> str:
             return f"; there is no file {path}"
     if "ssl.key.location failed" in cause:
         return "; check the key and kafka.ssl.key.password"
+    if "<= `transaction.timeout.ms`" in cause:
+        timeout_ms = stage_timeout_ms(settings, "transaction.timeout.ms")
+        return f"; lower it, or raise kafka.transaction.timeout.ms from {timeout_ms}"
     if "GSSAPI" in cause:
         return "; set kafka.sasl.mechanism"
     if "invalid credentials" in cause:
@@ -204,7 +233,16 @@ def _client(kind: Callable[[dict[str, Any]], Client], settings: Settings, ours: 
         return kind({**common, **quiet, **logs, "reconnect.backoff.max.ms": 2000, **ours, **settings.kafka})
     except KafkaException as exception:
         cause = describe(exception.args[0], settings)
-        raise UsageError(f"setting kafka.*: {cause}{_advice(settings, cause)}") from None
+        raise UsageError(f"setting kafka.{_blamed(settings, cause)}: {cause}{_advice(settings, cause)}") from None
+
+
+def _blamed(settings: Settings, cause: str) -> str:
+    """The first of the user's properties that librdkafka's error mentions, under the name that the user gave it."""
+    for word in re.findall(r"\w+(?:\.\w+)*", cause):
+        for name in next((pair for pair in _SYNONYMS if word in pair), (word,)):
+            if name in settings.kafka:
+                return name
+    return "*"
 
 
 def send_now(settings: Settings, topic: str, value: bytes, key: bytes | None = None) -> None:

@@ -1,18 +1,34 @@
 """calmon's own topics: their names, what each must be like, and creating and checking them."""
 
+import logging
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 from confluent_kafka import KafkaError, KafkaException
-from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, ResourceType
+from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType
 
-from monitor.errors import CalmonError, UnavailableError, UsageError
-from monitor.kafka.clients import LARGEST_INTERNAL_RECORD, REFUSALS, TIMEOUT_SECONDS, connect, describe
+from monitor.errors import UnavailableError, UsageError
+from monitor.kafka.clients import (
+    LARGEST_INTERNAL_RECORD,
+    LARGEST_RECORD,
+    REFUSALS,
+    TIMEOUT_SECONDS,
+    NotAllowedError,
+    connect,
+    describe,
+    result_of,
+)
+from monitor.kafka.creation import Request, request_topics
 from monitor.settings import DAY_MS, MINUTE_MS, Settings
 
 STAGES = ("calibrate", "intake", "join", "judge")  # each has a consumer group, and a partition of the positions topic
 _SAFE_REPLICATION = 3
+_SMALLEST_OUTPUT_LIMIT = 512  # Kafka's framing and calmon's two fields may take half of this
+_ANY_TIME_MS = 2**62
+_NO_SUCH_TOPIC = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC, KafkaError.TOPIC_EXCEPTION)
+logger = logging.getLogger(__name__)
 
 
 class MissingTopicError(UnavailableError):
@@ -44,7 +60,7 @@ class Layout(NamedTuple):
 
     shards: int
     largest_output: int = LARGEST_INTERNAL_RECORD
-    output_stamp_range_ms: tuple[int, int] = (2**62, 2**62)  # how far before and after now the output accepts
+    output_stamp_range_ms: tuple[int, int] = (_ANY_TIME_MS, _ANY_TIME_MS)  # accepted before and after now
     trims: bool = True
 
 
@@ -78,8 +94,11 @@ def specs(settings: Settings) -> dict[str, Spec]:
 
 
 def ensure_topics(settings: Settings, admin: AdminClient | None = None) -> Layout:
-    """Create what is missing, and check what is there. The inputs are the user's and must exist."""
-    admin = admin or connect(settings)
+    """Create what is missing, and check what is there. The inputs are the user's and must exist.
+
+    A trouble that may pass is an UnavailableError or a KafkaException.
+    """
+    admin = connect(settings) if admin is None else admin  # a client with an empty queue is false
     wanted, inputs = specs(settings), (settings.predictions, settings.outcomes)
     outputs = [] if settings.no_output else [settings.output]
     counts = partition_counts(admin, settings, [*inputs, *outputs, *wanted])
@@ -94,9 +113,20 @@ def ensure_topics(settings: Settings, admin: AdminClient | None = None) -> Layou
     if settings.no_output:
         return Layout(counts[names(settings).rows])
     output = configs[settings.output]
-    before, after = (int(output.get(f"message.timestamp.{when}.max.ms", 2**62)) for when in ("before", "after"))
-    largest = int(output.get("max.message.bytes", LARGEST_INTERNAL_RECORD))
-    return Layout(counts[names(settings).rows], largest, (min(before, 2**62), min(after, 2**62)))
+    largest = min(int(output.get("max.message.bytes", LARGEST_INTERNAL_RECORD)), LARGEST_RECORD)
+    return Layout(counts[names(settings).rows], largest, stamp_range_ms(output))
+
+
+def stamp_range_ms(config: dict[str, str]) -> tuple[int, int]:
+    """How far before and after now a topic accepts a record's time.
+
+    Kafka had one limit for both until 3.6, and until 4.0 that still holds for a side whose own limit is not set.
+    """
+    either, before, after = (
+        min(int(config.get(f"message.timestamp.{side}.max.ms", _ANY_TIME_MS)), _ANY_TIME_MS)
+        for side in ("difference", "before", "after")
+    )
+    return either if before == _ANY_TIME_MS else before, either if after == _ANY_TIME_MS else after
 
 
 def problems_of(settings: Settings, counts: dict[str, int], configs: dict[str, dict[str, str]]) -> list[str]:
@@ -113,7 +143,13 @@ def problems_of(settings: Settings, counts: dict[str, int], configs: dict[str, d
                 problems.append(f"topic {topic} has {name}={found} and must have {name}={value}")
         if int(configs[topic].get("max.message.bytes", LARGEST_INTERNAL_RECORD)) < LARGEST_INTERNAL_RECORD:
             problems.append(f"topic {topic} must have a max.message.bytes of at least {LARGEST_INTERNAL_RECORD}")
-    if "compact" in configs.get(settings.output, {}).get("cleanup.policy", ""):
+    output = configs.get(settings.output, {})
+    if (limit := int(output.get("max.message.bytes", LARGEST_INTERNAL_RECORD))) < _SMALLEST_OUTPUT_LIMIT:
+        problems.append(
+            f"topic {settings.output} has max.message.bytes={limit}, which leaves no room for a prediction, "
+            f"and must have at least {_SMALLEST_OUTPUT_LIMIT}"
+        )
+    if "compact" in output.get("cleanup.policy", ""):
         problems.append(f"topic {settings.output} is compacted, so it would drop predictions and refuse null keys")
     return problems
 
@@ -124,9 +160,11 @@ def partition_counts(admin: AdminClient, settings: Settings, topics: Iterable[st
     for topic in topics:
         found = admin.list_topics(topic, TIMEOUT_SECONDS).topics[topic]
         if found.error and found.error.code() in REFUSALS:
-            raise CalmonError(f"topic {topic}: {describe(found.error, settings)}")
+            raise NotAllowedError(f"topic {topic}: {describe(found.error, settings)}")
         if found.partitions:
             counts[topic] = len(found.partitions)
+        elif found.error and found.error.code() not in _NO_SUCH_TOPIC:
+            raise UnavailableError(f"topic {topic}: {describe(found.error, settings)}")
     return counts
 
 
@@ -135,10 +173,10 @@ def topic_configs(admin: AdminClient, settings: Settings, topics: Iterable[str])
     configs = {}
     for resource, answer in admin.describe_configs(resources, request_timeout=TIMEOUT_SECONDS).items():
         try:
-            configs[resource.name] = {name: entry.value for name, entry in answer.result().items() if entry.value}
+            configs[resource.name] = {name: entry.value for name, entry in result_of(answer).items() if entry.value}
         except KafkaException as exception:
             cause = describe(exception.args[0], settings)
-            kind = CalmonError if exception.args[0].code() in REFUSALS else UnavailableError
+            kind = NotAllowedError if exception.args[0].code() in REFUSALS else UnavailableError
             raise kind(f"cannot read the configuration of topic {resource.name}: {cause}") from None
     return configs
 
@@ -149,22 +187,24 @@ def replication_of(admin: AdminClient, topic: str) -> int:
     return min((len(partition.replicas) for partition in partitions.values()), default=0)
 
 
-def new_topics(admin: AdminClient, settings: Settings, missing: list[str], counts: dict[str, int]) -> list[NewTopic]:
+def new_topics(admin: AdminClient, settings: Settings, missing: list[str], counts: dict[str, int]) -> list[Request]:
     shards = counts.get(names(settings).rows, settings.topics.partitions)
     # Many clusters leave Kafka's default of one copy, and ask for three topic by topic. -1 is the cluster's default.
     copies = replication_of(admin, settings.predictions)
     replication = settings.topics.replication or (copies if copies >= _SAFE_REPLICATION else -1)
     new = []
     for topic in missing:
+        required: dict[str, str] = {}
         if spec := specs(settings).get(topic):
-            partitions, config = spec.partitions or shards, spec.required | spec.preferred
-            config["max.message.bytes"] = str(2**20)
+            partitions, required = spec.partitions or shards, spec.required
+            preferred = {"max.message.bytes": str(2**20)} | spec.preferred  # the cluster's default may be enough
         elif topic != settings.output:  # an input, for `send` and `feed`
-            partitions, config = settings.topics.partitions, {}
+            partitions, preferred = settings.topics.partitions, {}
         else:
             partitions = counts.get(settings.predictions, settings.topics.partitions)
-            config = {"max.message.bytes": str(settings.limits.record_size + 2**16)}  # room for key, headers and ours
-        new.append(NewTopic(topic, partitions, replication, config=config))
+            largest = min(settings.limits.record_size + 2**16, LARGEST_RECORD)  # room for key, headers and ours
+            preferred = {"max.message.bytes": str(largest)}
+        new.append(Request(topic, partitions, replication, required, preferred))
     return new
 
 
@@ -174,16 +214,23 @@ def create_topics(admin: AdminClient, settings: Settings, missing: list[str], co
         raise MissingTopicError(
             f"topic {missing[0]} does not exist and topics.create is false: calmon doctor lists them all"
         )
-    new = new_topics(admin, settings, missing, counts)
-    for topic, answer in admin.create_topics(new, request_timeout=3 * TIMEOUT_SECONDS).items():
-        try:
-            answer.result()
-        except KafkaException as exception:
-            if exception.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:  # another worker was first
-                raise CalmonError(f"cannot create topic {topic}: {describe(exception.args[0], settings)}") from None
+    for answer in request_topics(admin, new_topics(admin, settings, missing, counts), validate_only=False):
+        if answer.error and answer.error.code() != KafkaError.TOPIC_ALREADY_EXISTS:  # another worker was first
+            raise answer.failure(settings)
+        if not answer.error and answer.given_way:
+            refused = ", ".join(answer.given_way)
+            logger.info("created topic %s without %s, which the cluster refuses", answer.request.topic, refused)
+    return _wait_for(admin, settings, missing)
+
+
+def _wait_for(admin: AdminClient, settings: Settings, created: list[str]) -> dict[str, int]:
+    counts: dict[str, int] = {}
     deadline = time.monotonic() + 3 * TIMEOUT_SECONDS
-    while len(counts := partition_counts(admin, settings, missing)) < len(missing):
+    while True:
+        with suppress(UnavailableError):  # a new topic has no leader at first
+            counts = partition_counts(admin, settings, created)
+        if not (absent := [topic for topic in created if topic not in counts]):
+            return counts
         if time.monotonic() > deadline:
-            raise CalmonError(f"topic {next(t for t in missing if t not in counts)} was created but has not appeared")
+            raise UnavailableError(f"topic {absent[0]} was created but has not appeared")
         time.sleep(0.1)
-    return counts

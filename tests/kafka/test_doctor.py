@@ -6,12 +6,13 @@ from click.testing import CliRunner
 from confluent_kafka import Producer
 
 from monitor.cli.main import main
+from monitor.errors import UsageError
 from monitor.kafka import clients
 from monitor.kafka.doctor.layout import check_topics
-from monitor.kafka.doctor.sizing import join_bytes
-from monitor.kafka.doctor.survey import Survey
+from monitor.kafka.doctor.sizing import join_bytes, segment_bytes
+from monitor.kafka.doctor.survey import Survey, survey
 from monitor.kafka.start import ensure_start
-from monitor.kafka.topics import ensure_topics, names, new_topics
+from monitor.kafka.topics import STAGES, ensure_topics, names, new_topics
 from monitor.records.fields import BACKFILL_HEADER
 from monitor.records.rows import RowBuilder
 from monitor.settings import DAY_MS, load_settings
@@ -109,7 +110,7 @@ def test_topics_that_are_missing_or_wrong(deployment):
         f"topic {deployment.outcomes} does not exist",
         ".sums has 2 partitions and must have 1",
         "and must have retention.ms=-1",
-        "a worker could not create topic",
+        "a worker cannot create topic",
         f"{deployment.predictions} holds no record",
     ):
         assert problem in output
@@ -124,6 +125,60 @@ def test_a_setting_that_differs_from_the_first_start(deployment):
     assert status == 1 and "time.step was 86400000ms" in output
 
 
+@pytest.mark.parametrize(
+    ("given", "refused"),
+    [
+        ({"socket.timeout.ms": 5000}, None),
+        ({"delivery.timeout.ms": 120_000, "transaction.timeout.ms": 120_000}, None),
+        ({"delivery.timeout.ms": 120_000}, "delivery.timeout.ms"),
+        ({"socket.timeout.ms": 60_000}, "socket.timeout.ms"),
+        ({"queue.buffering.max.ms": 20_000}, "queue.buffering.max.ms"),
+        ({"request.required.acks": 1}, "request.required.acks"),
+        ({"max.poll.interval.ms": 5000}, "max.poll.interval.ms"),
+        ({"session.timeout.ms": "45s"}, "session.timeout.ms"),
+        ({"no.such.thing": 1}, "no.such.thing"),
+    ],
+)
+def test_properties_pass_exactly_where_a_stage_takes_them(deployment, given, refused):
+    deployment.create_inputs(1, 1)
+    settings = settings_of(deployment, kafka={name: str(value) for name, value in given.items()})
+    status, output = doctor(deployment, *(f"--set=kafka.{name}={value}" for name, value in given.items()))
+
+    def start_stage():
+        clients.stage_consumer(settings, deployment.name, 60).close()
+        clients.stage_producer(settings, deployment.name, 10**6).init_transactions(60)
+
+    if refused is None:
+        start_stage()
+        assert status == 0, output
+    else:
+        with pytest.raises(UsageError, match=f"^setting kafka.{refused}: ") as raised:
+            start_stage()
+        assert status == 1 and str(raised.value) in output, output
+
+
+def test_timeouts_that_the_brokers_would_refuse(deployment):
+    deployment.create_inputs(1, 1)
+    status, output = doctor(
+        deployment, "--set=kafka.transaction.timeout.ms=900001", "--set=kafka.session.timeout.ms=5000"
+    )
+    assert status == 1 and "2 problems" in output
+    assert "kafka.transaction.timeout.ms is 900001, above the brokers' transaction.max.timeout.ms of 900000" in output
+    assert "kafka.session.timeout.ms is 5000, below the brokers' group.min.session.timeout.ms of 6000" in output
+
+
+def test_the_positions_topic_is_checked_and_its_real_segments_are_counted(deployment):
+    deployment.create_inputs(1, 1)
+    settings = settings_of(deployment, **{"topics.partitions": 1})
+    admin, positions = clients.connect(settings), names(settings).positions
+    assert segment_bytes(survey(settings, admin)) == (4 * 64 + 2 * 16 + len(STAGES) * 16) * 2**20
+    deployment.create_topic(positions, 1, {"segment.bytes": str(100 * 2**20)})
+    assert segment_bytes(survey(settings, admin)) == (4 * 64 + 2 * 16 + len(STAGES) * 100) * 2**20
+    status, output = doctor(deployment)
+    assert status == 1 and f"{positions} has 1 partitions and must have {len(STAGES)}" in output
+    assert f"{positions} has cleanup.policy=delete and must have cleanup.policy=compact" in output
+
+
 @pytest.fixture
 def three_brokers():
     """librdkafka's mock cluster, where the predictions topic has three copies."""
@@ -136,7 +191,7 @@ def three_brokers():
 def test_new_topics_have_the_copies_of_the_predictions_topic(three_brokers, given, copies):
     settings = load_settings({"brokers": three_brokers} | given)
     new = new_topics(clients.connect(settings), settings, [settings.output, *names(settings)], {})
-    assert {topic.replication_factor for topic in new} == {copies}
+    assert {topic.replication for topic in new} == {copies}
 
 
 def test_too_few_copies_are_a_warning(deployment):

@@ -1,6 +1,7 @@
 """Apache Kafka in KRaft mode on loopback. `python -m tests.services.kafka --port 19092` runs one in the foreground."""
 
 import argparse
+import os
 import shutil
 import signal
 import subprocess
@@ -14,13 +15,15 @@ from tests.services.support import ServiceError, free_port, is_free, maven_class
 CLUSTER_ID = "Y2FsbW9uLXRlc3Qta2Fma2"
 QUICK_JVM = ("-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1")  # half the CPU to start
 START_SECONDS = 180
+POMS = {"kafka": "pom.xml", "kafka3": "pom-kafka3.xml"}
 
 
 class Broker:
     """One node, both broker and controller. It keeps its data and ports across restarts."""
 
-    def __init__(self, node_id, folder, port, jvm):
+    def __init__(self, node_id, folder, port, jvm, classpath):
         self.node_id, self.folder, self.port, self.jvm = node_id, folder, port, jvm
+        self.classpath = classpath
         self.controller_port = free_port()
         self.address = f"127.0.0.1:{port}"
         self.log = folder / "broker.log"
@@ -36,9 +39,8 @@ class Broker:
             "advertised.listeners": f"CLIENT://{self.address}",
         }
         self.config.write_text("".join(f"{name}={value}\n" for name, value in (own | properties).items()))
-        run_tool(
-            *_java(QUICK_JVM), "kafka.tools.StorageTool", "format", "-t", CLUSTER_ID, "-c", self.config, *arguments
-        )
+        tool = [*_java(QUICK_JVM, self.classpath), "kafka.tools.StorageTool"]
+        run_tool(*tool, "format", "-t", CLUSTER_ID, "-c", self.config, *arguments)
 
     @property
     def running(self):
@@ -50,7 +52,7 @@ class Broker:
         if self.log.exists():
             self.log.rename(self.folder / f"broker-until-{time.time():.0f}.log")
         with self.log.open("w") as log:
-            command = [*_java([*self.jvm, "-XX:+ExitOnOutOfMemoryError"]), "kafka.Kafka", self.config]
+            command = [*_java([*self.jvm, "-XX:+ExitOnOutOfMemoryError"], self.classpath), "kafka.Kafka", self.config]
             self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
 
     def wait_started(self):
@@ -85,12 +87,26 @@ class Cluster:
 
     `properties` go over the defaults below, where the two listeners are named CLIENT and CONTROLLER.
     `format_arguments` go to Kafka's storage tool, such as `--add-scram`. A `folder` that is given is not removed.
+    `release` is a key of POMS, and `plugins` are folders of classes for the brokers to load.
     """
 
-    def __init__(self, nodes=1, *, port=None, properties=None, format_arguments=(), jvm=QUICK_JVM, folder=None):
+    def __init__(
+        self,
+        nodes=1,
+        *,
+        port=None,
+        properties=None,
+        format_arguments=(),
+        jvm=QUICK_JVM,
+        folder=None,
+        release="kafka",
+        plugins=(),
+    ):
+        classpath = os.pathsep.join([kafka_classpath(release), *map(str, plugins)])
         self.folder, self._owns_folder = folder or Path(tempfile.mkdtemp(prefix="calmon-kafka-")), not folder
         self.brokers = [
-            Broker(n + 1, self.folder / f"node{n + 1}", port + n if port else free_port(), jvm) for n in range(nodes)
+            Broker(n + 1, self.folder / f"node{n + 1}", port + n if port else free_port(), jvm, classpath)
+            for n in range(nodes)
         ]
         self.address = ",".join(broker.address for broker in self.brokers)
         self.format_arguments = format_arguments
@@ -152,8 +168,11 @@ class Cluster:
         self.close()
 
 
-def _java(jvm):
-    classpath = maven_classpath("kafka", Path(__file__).with_name("pom.xml"))
+def kafka_classpath(release):
+    return maven_classpath(release, Path(__file__).with_name(POMS[release]))
+
+
+def _java(jvm, classpath):
     return ["java", *jvm, "-Djava.net.preferIPv4Stack=true", "-cp", classpath]
 
 

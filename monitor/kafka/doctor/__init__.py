@@ -9,6 +9,7 @@ from monitor.kafka import clients
 from monitor.kafka.doctor.access import check_access
 from monitor.kafka.doctor.findings import Finding
 from monitor.kafka.doctor.layout import check_topics
+from monitor.kafka.doctor.properties import build_stage_clients, check_timeouts
 from monitor.kafka.doctor.records import check_join, check_records
 from monitor.kafka.doctor.sample import Sample, take_sample
 from monitor.kafka.doctor.sizing import check_sizing
@@ -23,6 +24,7 @@ def examine(settings: Settings) -> Iterator[tuple[str, Finding]]:
     """Each finding with its section, as soon as it is known."""
     try:
         admin = clients.connect(settings)
+        build_stage_clients(settings)
     except CalmonError as error:
         yield "Connection", Finding("problem", str(error))
         return
@@ -32,6 +34,7 @@ def examine(settings: Settings) -> Iterator[tuple[str, Finding]]:
     if settings.input.format != "json":
         yield from _section(settings, "Connection", _check_registry(settings))
     found, samples = survey(settings, admin), dict[Side, Sample]()
+    yield from _section(settings, "Connection", check_timeouts(found))
     yield from _section(settings, "Permissions", check_access(found))
     yield from _section(settings, "Topics", check_topics(found))
     for side in SIDES:

@@ -4,15 +4,16 @@ from collections.abc import Iterator
 
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AclOperation, ConfigResource, ResourceType
+from msgspec.structs import replace
 
 from monitor.kafka import clients
 from monitor.kafka.clients import REFUSALS, TIMEOUT_SECONDS
 from monitor.kafka.doctor.commands import acl_commands
 from monitor.kafka.doctor.findings import Finding, listed
 from monitor.kafka.doctor.survey import Survey
-from monitor.kafka.topics import group_names, new_topics
+from monitor.kafka.topics import group_names
 
-_REFUSED_TIMEOUT_MS = 2**31 - 1
+_REFUSED_TIMEOUT_MS = 2_000_000_000  # librdkafka adds to it, in 32 bits
 
 
 def check_access(found: Survey) -> Iterator[Finding]:
@@ -51,10 +52,9 @@ def _denied_topics(found: Survey) -> Iterator[tuple[str, str]]:
         if _is_refusal(answer.exception()):
             yield "DescribeConfigs topic", resource.name
     if settings.topics.create:
-        new = new_topics(admin, settings, own, found.partitions)
-        for topic, created in admin.create_topics(new, validate_only=True, request_timeout=TIMEOUT_SECONDS).items():
-            if _is_refusal(created.exception()):
-                yield "Create topic", topic
+        for planned in found.creation:
+            if planned.error and planned.error.code() in REFUSALS:
+                yield "Create topic", planned.request.topic
 
 
 def _denied_groups(found: Survey) -> Iterator[tuple[str, str]]:
@@ -69,9 +69,10 @@ def _denied_groups(found: Survey) -> Iterator[tuple[str, str]]:
 
 def _transaction_failure(found: Survey) -> KafkaError | None:
     """The broker checks the permission first, and then refuses this timeout, so it registers nothing."""
-    probe = {"transactional.id": f"{found.settings.name}.doctor", "transaction.timeout.ms": _REFUSED_TIMEOUT_MS}
+    probe = replace(found.settings, kafka=found.settings.kafka | {"transaction.timeout.ms": str(_REFUSED_TIMEOUT_MS)})
+    producer = clients.stage_producer(probe, f"{probe.name}.doctor", clients.LARGEST_INTERNAL_RECORD)
     try:
-        clients.producer(found.settings, probe).init_transactions(2 * TIMEOUT_SECONDS)
+        producer.init_transactions(2 * TIMEOUT_SECONDS)
     except KafkaException as exception:
         error: KafkaError = exception.args[0]
         return None if error.code() == KafkaError.INVALID_TRANSACTION_TIMEOUT else error

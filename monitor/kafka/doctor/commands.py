@@ -2,9 +2,8 @@
 
 import shlex
 
-from confluent_kafka.admin import NewTopic
-
 from monitor.kafka.acls import Role, acls
+from monitor.kafka.creation import Answer
 from monitor.settings import Settings
 
 
@@ -19,10 +18,13 @@ def acl_commands(settings: Settings, role: Role) -> tuple[str, ...]:
     return tuple(commands)
 
 
-def create_command(settings: Settings, topic: NewTopic) -> str:
-    words = ["--create", "--topic", topic.topic, "--partitions", str(topic.num_partitions)]
-    words += ["--replication-factor", str(topic.replication_factor)] if topic.replication_factor > 0 else []
-    words += [word for name, value in (topic.config or {}).items() for word in ("--config", f"{name}={value}")]
+def create_command(settings: Settings, planned: Answer) -> str:
+    """With the settings that the cluster takes, or with all of them where it did not say."""
+    request = planned.request
+    config = request.required | request.preferred if planned.error else planned.config
+    words = ["--create", "--topic", request.topic, "--partitions", str(request.partitions)]
+    words += ["--replication-factor", str(request.replication)] if request.replication > 0 else []
+    words += [word for name, value in config.items() for word in ("--config", f"{name}={value}")]
     return _command("kafka-topics.sh", settings, words)
 
 

@@ -2,15 +2,12 @@
 
 from collections.abc import Iterator
 
-from confluent_kafka import KafkaException
-from confluent_kafka.admin import ConfigResource, ResourceType
-
-from monitor.kafka.clients import REFUSALS, TIMEOUT_SECONDS, describe
+from monitor.kafka.clients import LARGEST_INTERNAL_RECORD, REFUSALS, TIMEOUT_SECONDS
 from monitor.kafka.doctor.commands import create_command
 from monitor.kafka.doctor.findings import Finding, listed
 from monitor.kafka.doctor.survey import Survey
 from monitor.kafka.start import check_start, read_start
-from monitor.kafka.topics import names, new_topics, problems_of
+from monitor.kafka.topics import names, problems_of
 from monitor.records.fields import SIDES
 from monitor.report.wording import plural
 
@@ -38,50 +35,50 @@ def check_topics(found: Survey) -> Iterator[Finding]:
 
 
 def _missing(found: Survey) -> Iterator[Finding]:
-    settings = found.settings
-    if not (new := new_topics(found.admin, settings, found.to_create, found.partitions)):
+    settings, planned = found.settings, found.creation
+    if not planned:
         return
+    count = plural(len(planned), "topic")
     if not settings.topics.create:
-        commands = tuple(create_command(settings, topic) for topic in new)
-        yield Finding("problem", f"topics.create is false, and {plural(len(new), 'topic')} must be made", "", commands)
+        commands = tuple(create_command(settings, answer) for answer in planned)
+        mend = "Leave out segment.bytes, segment.ms or min.cleanable.dirty.ratio if the cluster refuses them"
+        yield Finding("problem", f"topics.create is false, and {count} must be made", mend, commands)
         return
-    answers = found.admin.create_topics(new, validate_only=True, request_timeout=TIMEOUT_SECONDS)
-    errors = {topic: failure.args[0] for topic, answer in answers.items() if (failure := answer.exception())}
-    if not errors:
-        yield Finding("ok", f"a worker will create {plural(len(new), 'topic')}: {listed(found.to_create)}")
-        return
-    topic, error = next(iter(errors.items()))
+    failed = next((answer for answer in planned if answer.error), None)
     beforehand = "set topics.create=false and run calmon doctor again for the topics to make"
-    if error.code() in REFUSALS:
+    if failed is None or failed.error is None:
+        yield Finding("ok", f"a worker will create {count}: {listed(found.to_create)}")
+        yield from _given_way(found)
+    elif failed.error.code() in REFUSALS:
         yield Finding("note", f"where Create cannot be granted, {beforehand}")
     else:
-        mend = f"Change topics.replication or topics.partitions, or {beforehand}"
-        yield Finding("problem", f"a worker could not create topic {topic}: {describe(error, settings)}", mend)
+        change = "Have the cluster allow that" if failed.refused else "Change topics.replication or topics.partitions"
+        yield Finding("problem", f"a worker {failed.failure(settings)}", f"{change}, or {beforehand}")
+
+
+def _given_way(found: Survey) -> Iterator[Finding]:
+    if refused := sorted({setting for answer in found.creation for setting in answer.given_way}):
+        yield Finding("note", f"the cluster refuses {listed(refused)}, which a worker will do without")
+    default = int(found.broker_config.get("message.max.bytes", LARGEST_INTERNAL_RECORD))
+    unset = {answer.request.topic for answer in found.creation if "max.message.bytes" not in answer.config}
+    if default < LARGEST_INTERNAL_RECORD and (small := sorted(unset & set(names(found.settings)))):
+        text = f"{listed(small)} would have the cluster's max.message.bytes of {default}"
+        yield Finding("problem", text, f"Have the cluster allow {2**20}: a worker needs {LARGEST_INTERNAL_RECORD}")
 
 
 def _replication(found: Survey) -> Iterator[Finding]:
-    settings, inputs = found.settings, (found.settings.predictions, found.settings.outcomes)
-    default = _default_replication(found)
-    usual = max(default or 0, *(found.copies.get(topic, 0) for topic in inputs))
+    inputs = found.settings.predictions, found.settings.outcomes
+    default = int(found.broker_config.get("default.replication.factor", 0))
+    usual = max(default, *(found.copies.get(topic, 0) for topic in inputs))
     fewer = {topic: copies for topic, copies in found.copies.items() if topic not in inputs and copies < usual}
     if fewer:
         text = f"replication is {min(fewer.values())} for {listed(list(fewer))}, below the cluster's {usual}"
         yield Finding("warning", text, "Add replicas with kafka-reassign-partitions.sh, or a lost broker loses state")
-    for new in new_topics(found.admin, settings, found.to_create[:1], found.partitions):
-        if (planned := new.replication_factor if new.replication_factor > 0 else default) and planned < usual:
+    for new in (answer.request for answer in found.creation[:1]):
+        if (planned := new.replication if new.replication > 0 else default) and planned < usual:
             text = f"new topics would have replication {planned}, below the cluster's {usual}"
             yield Finding("warning", text, f"Set topics.replication={usual}")
     needed = {topic: int(config.get("min.insync.replicas", 1)) for topic, config in found.configs.items()}
     if short := [topic for topic in needed if found.in_sync[topic] < min(needed[topic], found.copies[topic])]:
         text = f"fewer replicas are in sync than min.insync.replicas, so nothing can be written to {listed(short)}"
         yield Finding("problem", text, "Bring back the brokers that are down")
-
-
-def _default_replication(found: Survey) -> int | None:
-    """None where the brokers' configuration may not be read, which a worker does not need."""
-    broker = ConfigResource(ResourceType.BROKER, str(min(found.admin.list_topics(timeout=TIMEOUT_SECONDS).brokers)))
-    try:
-        config = found.admin.describe_configs([broker], request_timeout=TIMEOUT_SECONDS)[broker].result()
-        return int(config["default.replication.factor"].value)
-    except (KafkaException, KeyError):
-        return None

@@ -14,6 +14,7 @@ _INDEX_BYTES = 8  # beside each row of the join
 _ADDED_BYTES = 80  # to an output record: the two fields, and Kafka's framing
 _CHANGELOG_STATES = 3  # a changelog is cut at twice its state, once the new snapshot is whole
 _KAFKA_RETENTION_MS = 7 * DAY_MS  # Kafka's default, for an output topic that does not exist yet
+_KAFKA_SEGMENT_BYTES = 2**30  # likewise
 _TELLING_SPAN_MS = HOUR_MS  # a shorter span may be one burst
 
 
@@ -58,18 +59,26 @@ def join_bytes(settings: Settings, predictions_per_day: float, outcomes_per_day:
 
 def _disk(found: Survey, predictions: Sample, state_bytes: float) -> Iterator[Finding]:
     settings = found.settings
-    shards = found.partitions.get(names(settings).rows, settings.topics.partitions)
-    # Kafka frees whole segments only.
-    segments = sum(
-        (s.partitions or shards) * int(s.preferred.get("segment.bytes", 0)) for s in specs(settings).values()
-    )
-    text = f"disk for each replica: up to {_size(_CHANGELOG_STATES * state_bytes + segments)} for {settings.name}.*"
+    own_bytes = _CHANGELOG_STATES * state_bytes + segment_bytes(found)
+    text = f"disk for each replica: up to {_size(own_bytes)} for {settings.name}.*"
     if not settings.no_output:
         daily = predictions.per_day * (predictions.record_bytes + _ADDED_BYTES)
         kept_ms = int(found.configs.get(settings.output, {}).get("retention.ms", _KAFKA_RETENTION_MS))
         text += f"; {_size(daily)} a day for {settings.output}, "
         text += f"so {_size(daily * kept_ms / DAY_MS)} in {_duration(kept_ms)}" if kept_ms > 0 else "kept for ever"
     yield Finding("note", text)
+
+
+def segment_bytes(found: Survey) -> int:
+    """One segment for each partition that is written all the time, since Kafka frees whole segments only."""
+    shards = found.partitions.get(names(found.settings).rows, found.settings.topics.partitions)
+    default = found.broker_config.get("log.segment.bytes", _KAFKA_SEGMENT_BYTES)
+    configs = found.configs | {answer.request.topic: answer.config for answer in found.creation if not answer.error}
+    return sum(
+        (spec.partitions or shards) * int(configs.get(topic, spec.preferred).get("segment.bytes", default))
+        for topic, spec in specs(found.settings).items()
+        if "segment.bytes" in spec.preferred
+    )
 
 
 def _size(count: float) -> str:

@@ -2,14 +2,16 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from confluent_kafka import KafkaError, KafkaException
-from confluent_kafka.admin import AdminClient
+from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType
 
 from monitor.errors import CalmonError
 from monitor.kafka.acls import denied_operations, describe_worker_topics
-from monitor.kafka.clients import REFUSALS
-from monitor.kafka.topics import topic_configs
+from monitor.kafka.clients import REFUSALS, TIMEOUT_SECONDS, result_of
+from monitor.kafka.creation import Answer, request_topics
+from monitor.kafka.topics import new_topics, topic_configs
 from monitor.settings import Settings
 
 
@@ -30,6 +32,23 @@ class Survey:
         """Those of the missing topics that are calmon's to make."""
         return [topic for topic in self.missing if topic not in (self.settings.predictions, self.settings.outcomes)]
 
+    @cached_property
+    def creation(self) -> list[Answer]:
+        """What the cluster would answer a worker that asked for those."""
+        requests = new_topics(self.admin, self.settings, self.to_create, self.partitions)
+        return request_topics(self.admin, requests, validate_only=True)
+
+    @cached_property
+    def broker_config(self) -> dict[str, str]:
+        """Empty where it may not be read, which a worker does not need."""
+        try:
+            first = min(self.admin.list_topics(timeout=TIMEOUT_SECONDS).brokers)
+            broker = ConfigResource(ResourceType.BROKER, str(first))
+            config = result_of(self.admin.describe_configs([broker], request_timeout=TIMEOUT_SECONDS)[broker])
+        except KafkaException:
+            return {}
+        return {name: entry.value for name, entry in config.items() if entry.value}
+
     def is_readable(self, topic: str) -> bool:
         return topic in self.partitions and "Read" not in self.denied.get(topic, ())
 
@@ -38,7 +57,7 @@ def survey(settings: Settings, admin: AdminClient) -> Survey:
     found = Survey(settings, admin)
     for topic, answer in describe_worker_topics(settings, admin).items():
         try:
-            description = answer.result()
+            description = result_of(answer)
         except KafkaException as exception:
             code = exception.args[0].code()
             if code not in (KafkaError.UNKNOWN_TOPIC_OR_PART, *REFUSALS):

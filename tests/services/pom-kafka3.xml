@@ -1,0 +1,20 @@
+<project>
+  <!-- Names the jars of the last Kafka 3, for tests of older clusters; kafka.py copies them into .tools/. -->
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>calmon</groupId>
+  <artifactId>test-broker</artifactId>
+  <version>0</version>
+  <packaging>pom</packaging>
+  <dependencies>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>kafka_2.13</artifactId>
+      <version>3.9.1</version>
+    </dependency>
+    <dependency>
+      <groupId>org.slf4j</groupId>
+      <artifactId>slf4j-simple</artifactId>
+      <version>1.7.36</version>
+    </dependency>
+  </dependencies>
+</project>
