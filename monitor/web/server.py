@@ -19,10 +19,10 @@ from monitor.errors import CalmonError, UsageError
 from monitor.report.document import Report
 from monitor.report.vitals import Vitals
 from monitor.settings import Settings
+from monitor.web.limits import CONNECTIONS, THREADS, EvictingChannel, Lane
 from monitor.web.metrics import CONTENT_TYPE, Collector
 from monitor.web.status import Worker
 
-THREADS = 8  # enough that a few slow pages leave room for the probes
 COMPRESS_FROM_BYTES = 16_384
 MAX_BODY_BYTES = 4096  # no endpoint reads a body
 HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
@@ -39,10 +39,12 @@ class Server:
             self._channels,
             sockets=[listener],
             threads=THREADS,
+            connection_limit=CONNECTIONS,
             max_request_body_size=MAX_BODY_BYTES,
             ident="calmon",
             asyncore_use_poll=True,
         )
+        self._waitress.channel_class = EvictingChannel
         self._thread = Thread(target=self._waitress.run, name="http", daemon=True)
         self._thread.start()
 
@@ -74,35 +76,42 @@ def _bind(listen: str) -> socket.socket:
 def create_app(worker: Worker, settings: Settings) -> Flask:
     app = Flask("calmon", static_folder=None)
     collector = Collector(worker, settings)
+    scrapes, pages, reports = Lane("scrapes"), Lane("pages"), Lane("reports")
+    long_reports = Lane("reports of every stream for a period")
 
     @app.get("/")
-    def page() -> str:
+    def page() -> Response:
         start, end = _period()
-        report = _report(worker)
-        from monitor.web.page import render_page
-
         stream, follow = request.args.get("stream") or None, bool(request.args.get("follow"))
-        return render_page(report, worker.history, stream=stream, start=start, end=end, follow=follow)
+        with pages.turn():
+            from monitor.web.page import render_page
+
+            html = render_page(_report(worker), worker.history, stream=stream, start=start, end=end, follow=follow)
+            return _compressed(Response(html))
 
     @app.get("/api/report")
     def api_report() -> Response:
         if unknown := sorted(request.args.keys() - {"stream", "start", "end"}):
             raise BadRequest(f"unknown parameter {unknown[0]!r}: use stream, start or end")
         start, end = _period()
-        report = _report(worker)
-        if stream := request.args.get("stream"):
-            if stream not in report.streams:
-                raise NotFound(f"there is no stream named {stream!r}")
-            report = msgspec.structs.replace(report, streams={stream: report.streams[stream]})
-        if start or end:
-            from monitor.web.page import report_for_period
+        stream = request.args.get("stream")
+        lane = long_reports if (start or end) and not stream else reports
+        with lane.turn():
+            report = _report(worker)
+            if stream:
+                if stream not in report.streams:
+                    raise NotFound(f"there is no stream named {stream!r}")
+                report = msgspec.structs.replace(report, streams={stream: report.streams[stream]})
+            if start or end:
+                from monitor.web.page import report_for_period
 
-            report = report_for_period(report, worker.history, start, end)
-        return Response(msgspec.json.encode(report), mimetype="application/json")
+                report = report_for_period(report, worker.history, start, end)
+            return _compressed(Response(msgspec.json.encode(report), mimetype="application/json"))
 
     @app.get("/metrics")
     def metrics() -> Response:
-        return Response(collector.scrape(), content_type=CONTENT_TYPE)
+        with scrapes.turn():
+            return _compressed(Response(collector.scrape(), content_type=CONTENT_TYPE))
 
     @app.get("/healthz")
     def healthz() -> Response:
@@ -174,6 +183,10 @@ def _refusal(error: HTTPException) -> Response:
 
 def _finish(response: Response) -> Response:
     response.headers.update(HEADERS)
+    return response
+
+
+def _compressed(response: Response) -> Response:
     if (response.content_length or 0) >= COMPRESS_FROM_BYTES and request.accept_encodings["gzip"]:
         response.set_data(gzip.compress(response.get_data(), compresslevel=1))
         response.content_encoding = "gzip"

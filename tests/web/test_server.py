@@ -78,6 +78,7 @@ def test_a_worker_with_drift_and_no_partitions_is_alive_and_ready(http):
     ("field", "value", "statuses", "words"),
     [
         ("broker_up", False, (200, 503), "join: cannot reach the broker"),
+        ("waiting", "the password was refused", (200, 503), "join: waiting: the password was refused"),
         ("restoring", True, (200, 503), "join: restoring"),
         ("failure", "a gap in calmon.rows", (200, 503), "join: stopped: a gap in calmon.rows"),
         ("turned_at", 0.0, (503, 503), "join: stuck for"),
