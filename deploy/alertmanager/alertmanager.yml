@@ -16,8 +16,9 @@ route:
 
 inhibit_rules:
   # While calmon is down nothing else is known. This also keeps an open drift from being announced as resolved.
+  # Lost input still pages: it is found as workers come back, while CalmonDown has yet to end.
   - source_matchers: ['alertname = "CalmonDown"']
-    target_matchers: ['alertname =~ "Calmon.+"', 'alertname != "CalmonDown"']
+    target_matchers: ['alertname =~ "Calmon.+"', 'alertname !~ "CalmonDown|CalmonInputLost"']
     equal: [cluster, namespace, job]
   - source_matchers: ['alertname = "CalmonStuck"']
     target_matchers: ['alertname =~ "CalmonLagging|CalmonOutcomesStopped|CalmonLowCoverage|CalmonStreamStale"']

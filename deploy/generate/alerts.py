@@ -22,6 +22,7 @@ MEMORY = "1h"
 LINGER = "15m"
 
 SETTLED_SECONDS = 60
+INPUT_LOST_HOURS = 6  # how long a loss pages
 REJECTED_SHARE = 0.01
 LAG_SECONDS = 300
 MEMORY_SHARE = 0.9
@@ -83,9 +84,14 @@ _DOWN = f"""0 * group by ({DEPLOYMENT}) (
 or
 group by ({DEPLOYMENT}) (last_over_time(calmon_worker_info[1d]) or up{{job=~".*calmon.*"}} == 0)"""
 
-# A stage that has stopped, does not turn, or only aborts. Or a report that is old or missing, whatever the reason.
+# A stage that has stopped, waits, does not turn, or only aborts. Or a report that is old or missing, for any reason.
+# A wait for the broker counts only if every worker's stage waits, since the others take over its partitions.
 _STUCK = f"""max by ({STAGE}) (
   calmon_stage_failed == 1
+  or
+  group by ({STAGE}) (calmon_stage_waiting == 1 and calmon_broker_up == 1)
+  or
+  min by ({STAGE}) (calmon_stage_waiting) == 1
   or
   group by ({STAGE}) (time() - calmon_stage_turned_timestamp_seconds > {STUCK_AFTER_SECONDS:g})
   or
@@ -99,6 +105,13 @@ _STUCK = f"""max by ({STAGE}) (
   )
   or
   calmon_stage_failed
+)"""
+
+# A loss is usually found by workers that have just come back, whose counters start above zero and show no increase.
+_INPUT_LOST = f"""max by ({DEPLOYMENT}) (
+  time() - max_over_time(calmon_input_lost_timestamp_seconds[{INPUT_LOST_HOURS}h]) < bool {INPUT_LOST_HOURS * 3600}
+  or
+  0 * calmon_worker_info
 )"""
 
 PAGES = (
@@ -134,9 +147,18 @@ PAGES = (
         "critical",
         _STUCK,
         "The {{ $labels.stage }} stage of {{ $labels.job }} makes no progress",
-        "It has stopped, hangs or cannot commit. The workers' /readyz and logs say why.",
+        "It has stopped, waits, hangs or cannot commit. The workers' /readyz and logs say why.",
         pending_for="5m",
         lingers_for="5m",
+    ),
+    Alert(
+        "CalmonInputLost",
+        "critical",
+        _INPUT_LOST,
+        "Records left an input topic of {{ $labels.job }} before they were read",
+        "Retention or a deletion removed them. Serving goes on, but lost predictions never reach the output.",
+        pending_for="0s",
+        lingers_for=None,
     ),
 )
 

@@ -1,6 +1,7 @@
 """The fleet, stream and pipeline dashboards. Every worker serves the same report, hence each `max`."""
 
 from grafana_foundation_sdk.builders.dashboard import Dashboard
+from grafana_foundation_sdk.models.dashboard import VariableHide
 
 from deploy.generate.panels import (
     Panel,
@@ -34,7 +35,7 @@ def _each(labels: str, expr: str) -> str:
 
 def _own(expr: str, labels: str = "stream") -> str:
     """A figure of the chosen stream."""
-    return scoped(f"max by ({labels}) ({expr})", 'stream="$stream"')
+    return scoped(f"max by ({labels}) ({expr})", 'stream="${escaped:raw}"')
 
 
 def _rate(counter: str) -> str:
@@ -205,7 +206,12 @@ def stream() -> Dashboard:
         marks("Incidents", "red", _own("calmon_structural_drift"), "An incident opened or ended"),
     ]
     chosen = choice("stream", "Stream", scoped("calmon_structural_drift"))
-    return board("calmon-stream", "calmon: stream", panels, chosen).annotations(events)
+    # None of Grafana's formats makes a PromQL string of every name: each leaves a quote or the backslash as it is.
+    # So the name goes percent-encoded into a lookup of the worker's own escaped form.
+    name = scoped("calmon_stream_name_info", 'encoded="${stream:percentencode}"')
+    escaped = choice("escaped", "Stream, escaped", name).hide(VariableHide.HIDE_VARIABLE)
+    escaped.build().skip_url_sync = True
+    return board("calmon-stream", "calmon: stream", panels, chosen, escaped).annotations(events)
 
 
 def pipeline() -> Dashboard:
@@ -229,9 +235,21 @@ def pipeline() -> Dashboard:
     rejected = _each("topic, reason", "calmon_rejected_total or calmon_records_rejected_total == 0")
     transactions = {name: scoped(f"sum({_rate(f'calmon_stage_{name}_total')})") for name in ("commits", "aborts")}
     condition = _each(
-        "instance, stage", "3 * calmon_stage_failed > 0 or 2 * (1 - calmon_broker_up) > 0 or calmon_stage_restoring"
+        "instance, stage",
+        "4 * calmon_stage_failed > 0 or 3 * (1 - calmon_broker_up) > 0 or 2 * calmon_stage_waiting > 0"
+        " or calmon_stage_restoring",
     )
-    conditions = {0: ("ok", "green"), 1: ("restoring", "blue"), 2: ("no broker", "orange"), 3: ("stopped", "red")}
+    conditions = {
+        0: ("ok", "green"),
+        1: ("restoring", "blue"),
+        2: ("waiting", "yellow"),
+        3: ("no broker", "orange"),
+        4: ("stopped", "red"),
+    }
+    lost = {
+        "records lost": _each("job", "calmon_input_lost_total"),
+        "unobserved predictions": _each("job", "calmon_unobserved_total"),
+    }
     panels = [
         figure("Workers", "Workers that Prometheus reaches.", scoped("count(calmon_worker_info)")),
         figure(
@@ -262,7 +280,12 @@ def pipeline() -> Dashboard:
             "s",
         ),
         lines("Lag", "Records that each stage has yet to read.", by_stage("calmon_stage_lag_records"), "short"),
-        lines("The join", "What became of predictions, per second.", rates("joined", "expired", "thinned"), "cps"),
+        lines(
+            "The join",
+            "What became of predictions, per second.",
+            rates("joined", "expired", "unobserved", "thinned"),
+            "cps",
+        ),
         lines("Waiting for the other side", "Pending predictions, and orphan outcomes.", waiting, "short"),
         lines("Memory of the join", "By worker.", memory, "bytes"),
         lines(
@@ -273,12 +296,12 @@ def pipeline() -> Dashboard:
         ),
         lines("Duplicates", "Per second.", by_topic("calmon_duplicates_total"), "cps"),
         lines("Late and contradicting outcomes", "Per second.", rates("late", "conflicts"), "cps"),
-        lines("Transactions", "Per second. A rebalance costs an abort, and loses nothing.", transactions, "cps", 12),
+        lines("Lost input", "Removed from an input topic before it was read, since the first start.", lost, "short"),
+        lines("Transactions", "Per second. A rebalance costs an abort, and loses nothing.", transactions, "cps"),
         lines(
             "Partitions",
             "By worker, over all its stages.",
             {"{{instance}}": scoped("sum by (instance) (calmon_stage_partitions)")},
-            width=12,
         ),
         timeline(
             "Stages", "The condition of each stage on each worker.", "{{instance}} {{stage}}", condition, conditions

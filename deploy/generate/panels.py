@@ -17,6 +17,7 @@ from deploy.generate.rules import DATASOURCE_UID
 
 DATASOURCE = options.DataSourceRef(type_val="prometheus", uid="${datasource}")
 GRAFANA_VERSION = "12.3.1"
+MARK_STEP = "15s"
 Z_RANGE = 5  # of the heat map's colours
 
 Panel = Any  # the SDK's panel builders have the same methods but no common base
@@ -68,9 +69,11 @@ def choice(label: str, title: str, selector: str) -> dashboard.QueryVariable:
 
 def marks(name: str, colour: str, expr: str, title: str) -> dashboard.AnnotationQuery:
     """A mark wherever `expr` has just changed."""
-    changed = f"changes(({expr})[$__rate_interval:]) > 0"
+    # Without a step of its own the subquery takes Prometheus's evaluation interval, by default one minute. From
+    # Prometheus 3 on, a range of one minute then holds a single sample, which cannot change.
+    changed = f"changes(({expr})[$__rate_interval:{MARK_STEP}]) > 0"
     query = dashboard.AnnotationQuery().name(name).datasource(DATASOURCE).enable(True).icon_color(colour)
-    return query.expr(changed).title_format(title).step("15s")
+    return query.expr(changed).title_format(title).step(MARK_STEP)
 
 
 def _panel(builder: Panel, title: str, about: str, width: int, height: int) -> Panel:

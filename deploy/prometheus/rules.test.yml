@@ -154,7 +154,7 @@ tests:
           - exp_labels: { job: calmon, stage: judge, severity: critical }
             exp_annotations:
               summary: The judge stage of calmon makes no progress
-              description: It has stopped, hangs or cannot commit. The workers' /readyz and logs say why.
+              description: It has stopped, waits, hangs or cannot commit. The workers' /readyz and logs say why.
               runbook: docs/runbook.md#calmonstuck
 
   - name: each way of being stuck pages, and an idle stage or a single abort does not
@@ -177,6 +177,54 @@ tests:
           - { labels: '{job="hung",stage="calibrate"}', value: 1 }
           - { labels: '{job="aborting",stage="calibrate"}', value: 1 }
           - { labels: '{job="no-report",stage="judge"}', value: 1 }
+
+  - name: workers that wait are stuck and not down, unless others take over from one that has no broker
+    interval: 1m
+    input_series:
+      - { series: 'calmon_worker_info{job="away",instance="a"}', values: 1x20 }
+      - { series: 'calmon_stage_waiting{job="away",instance="a",stage="calibrate"}', values: 1x20 }
+      - { series: 'calmon_broker_up{job="away",instance="a",stage="calibrate"}', values: 0x20 }
+      - { series: 'calmon_stage_waiting{job="registry",instance="a",stage="intake"}', values: 1x20 }
+      - { series: 'calmon_broker_up{job="registry",instance="a",stage="intake"}', values: 1x20 }
+      - { series: 'calmon_stage_waiting{job="registry",instance="b",stage="intake"}', values: 0x20 }
+      - { series: 'calmon_stage_waiting{job="one-away",instance="a",stage="join"}', values: 1x20 }
+      - { series: 'calmon_broker_up{job="one-away",instance="a",stage="join"}', values: 0x20 }
+      - { series: 'calmon_stage_waiting{job="one-away",instance="b",stage="join"}', values: 0x20 }
+      - { series: 'calmon_stage_waiting{job="brief",instance="a",stage="join"}', values: 1x3 0x16 }
+    promql_expr_test:
+      - expr: count by (alertname, job, stage) (count_over_time(ALERTS{alertstate="firing"}[1h]))
+        eval_time: 20m
+        exp_samples:
+          - { labels: '{alertname="CalmonStuck",job="away",stage="calibrate"}', value: 1 }
+          - { labels: '{alertname="CalmonStuck",job="away",stage="judge"}', value: 1 }
+          - { labels: '{alertname="CalmonStuck",job="registry",stage="intake"}', value: 1 }
+          - { labels: '{alertname="CalmonBrokerUnreachable",job="away"}', value: 1 }
+          - { labels: '{alertname="CalmonBrokerUnreachable",job="one-away"}', value: 1 }
+
+  - name: lost input pages once from its first sample, for six hours, through a restart, and again at the next loss
+    interval: 1m
+    input_series:
+      - { series: 'calmon_input_lost_timestamp_seconds{job="calmon",instance="a"}', values: _x10 600x20 stale }
+      - { series: 'calmon_input_lost_timestamp_seconds{job="calmon",instance="b"}', values: _x11 600x19 stale }
+      - { series: 'calmon_input_lost_timestamp_seconds{job="calmon",instance="c"}', values: _x60 600x319 22800x5 }
+      - { series: 'calmon_input_lost_timestamp_seconds{job="long-ago",instance="d"}', values: -86400x20 }
+      - { series: 'calmon_worker_info{job="never",instance="e"}', values: 1x20 }
+    alert_rule_test:
+      - { eval_time: 9m, alertname: CalmonInputLost }
+      - &lost
+        eval_time: 10m
+        alertname: CalmonInputLost
+        exp_alerts:
+          - exp_labels: { job: calmon, severity: critical }
+            exp_annotations:
+              summary: Records left an input topic of calmon before they were read
+              description: Retention or a deletion removed them. Serving goes on, but lost predictions never reach the output.
+              runbook: docs/runbook.md#calmoninputlost
+      - { <<: *lost, eval_time: 15m }
+      - { <<: *lost, eval_time: 50m }
+      - { <<: *lost, eval_time: 369m }
+      - { eval_time: 370m, alertname: CalmonInputLost }
+      - { <<: *lost, eval_time: 380m }
 
   - name: three deciles warn, one informs, and both last through a restart
     interval: 1m

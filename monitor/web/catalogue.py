@@ -3,6 +3,7 @@
 A reader returns one value, or for a metric with labels a value for each combination of them. None is "no series".
 """
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
@@ -11,6 +12,7 @@ from importlib.metadata import version
 from itertools import accumulate
 from operator import attrgetter
 from typing import Any, Generic, Literal, NamedTuple, TypeVar, get_args
+from urllib.parse import quote
 
 from monitor.report.calibration import CalibratorReport
 from monitor.report.document import Report, StreamReport
@@ -83,6 +85,12 @@ def _rejected(totals: Totals) -> Reading:
 def _last_changes(stream: StreamReport) -> Reading:
     changes = stream.breakdown.changes
     return {(what,): max((c.at for c in changes if c.what == what), default=0) for what in ("model", "prompt")}
+
+
+def _spellings(name: str) -> Reading:
+    """Beside quotes and backslashes, $ and [ are escaped, which Grafana would take for the start of a variable."""
+    escaped = re.sub(r"""["'`\\$\[\x00-\x1f]""", lambda match: f"\\x{ord(match[0]):02x}", name)
+    return {(quote(name, safe=""), escaped): 1}
 
 
 def _held_out(calibrator: CalibratorReport) -> Reading:
@@ -207,6 +215,19 @@ OUTCOMES = Section[StreamReport](
     ),
 )
 
+NAMES = Section[str](
+    "Names",
+    "stream",
+    (
+        Metric(
+            "calmon_stream_name_info",
+            "The stream's name, percent-encoded and escaped for a PromQL string. The stream dashboard needs it.",
+            _spellings,
+            ("encoded", "escaped"),
+        ),
+    ),
+)
+
 CALIBRATORS = Section[CalibratorReport](
     "Calibrators",
     "pool",
@@ -243,6 +264,21 @@ TOTALS = Section[Totals](
         _field("calmon_pending", "Predictions that wait for an outcome.", "report.counts.pending"),
         _field("calmon_orphans", "Outcomes that have met no prediction so far.", "report.counts.orphans"),
         _field("calmon_expired_total", "Predictions given up on, or annulled.", "report.counts.expired"),
+        _field(
+            "calmon_unobserved_total",
+            "Predictions whose outcome is unknown because records were lost.",
+            "report.counts.unobserved",
+        ),
+        _field(
+            "calmon_input_lost_total",
+            "Records that left an input topic before they were read.",
+            "report.counts.input_lost",
+        ),
+        _field(
+            "calmon_input_lost_timestamp_seconds",
+            "When a worker last found records gone from an input. There is no series until one does.",
+            "report.input_lost_at",
+        ),
         _field("calmon_late_total", "Outcomes that came after their prediction expired.", "report.counts.late"),
         _field("calmon_conflicts_total", "Outcomes that contradict an earlier one.", "report.counts.conflicts"),
         _field("calmon_thinned_total", "Predictions left out of the join by sampling.", "report.counts.thinned"),
@@ -279,6 +315,11 @@ STAGES = Section[Vitals](
         _field("calmon_broker_up", "1 while the stage reaches the broker.", "broker_up"),
         _field("calmon_stage_turned_timestamp_seconds", "When the stage's loop last turned.", "turned_at"),
         Metric("calmon_stage_failed", "1 if the stage has stopped; /readyz says why.", lambda v: v.failure is not None),
+        Metric(
+            "calmon_stage_waiting",
+            "1 while the stage waits for something, such as its broker; /readyz says what.",
+            lambda vitals: bool(vitals.waiting),
+        ),
         _field("calmon_stage_restoring", "1 while the stage starts, or starts again.", "restoring"),
         _field("calmon_stage_partitions", "Partitions assigned to the stage.", "partitions"),
         _field("calmon_stage_lag_records", "Records that the stage has yet to read.", "lag"),
@@ -303,4 +344,4 @@ LATENCY = Section[Vitals](
 )
 
 PER_STREAM = (DRIFT, WINDOW, BASELINE, OVERALL, OUTCOMES)
-SECTIONS: tuple[Section[Any], ...] = (*PER_STREAM, CALIBRATORS, TOTALS, WORKER, STAGES, LATENCY)
+SECTIONS: tuple[Section[Any], ...] = (*PER_STREAM, NAMES, CALIBRATORS, TOTALS, WORKER, STAGES, LATENCY)

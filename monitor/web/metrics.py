@@ -52,6 +52,7 @@ class Collector:
         yield from _families(catalogue.TOTALS, {"": Totals(report, self._process.settings)})
         calibrators = {stream.calibrator.pool: stream.calibrator for stream in report.streams.values()}
         yield from _families(catalogue.CALIBRATORS, calibrators)
+        yield from _families(catalogue.NAMES, {name: name for name in report.streams})
         for index, metric in enumerate(_STREAM_METRICS):
             yield _family(metric, (written.series[index] for written in self._streams.values()))
 

@@ -65,6 +65,8 @@ def test_a_page_silences_only_what_it_explains(start):
         alert("CalmonDecilesDrifting", job="other", stream="news"),
         alert("CalmonOutcomesStopped", stream="sport"),
         alert("CalmonDown", "critical", job="down"),
+        alert("CalmonInputLost", "critical", job="down"),
+        alert("CalmonInputLost", "critical", job="stuck"),
         alert("DiskFull", job="down"),
         alert("CalmonStuck", "critical", job="stuck", stage="judge"),
     ]

@@ -93,9 +93,16 @@ def alertmanager(folder, replacements):
     return _server(program("alertmanager", "prometheus-alertmanager"), folder, config, *flags)
 
 
-def prometheus(folder, worker_addresses, alertmanager_address):
+def prometheus_holding(folder, openmetrics):
+    """A Prometheus with its default settings and no target, which holds these samples of the past."""
+    (folder / "samples").write_text(openmetrics)
+    output_of("promtool", "tsdb", "create-blocks-from", "openmetrics", folder / "samples", folder / "data")
+    return _server(program("prometheus"), folder, "", "--storage.tsdb.path=data")
+
+
+def prometheus(folder, worker_addresses, alertmanager_address, interval="10s"):
     folder.mkdir()
     shutil.copy(ROOT / "deploy/prometheus/rules.yml", folder)
     addresses = {'["calmon:9464"]': json.dumps(worker_addresses), "alertmanager:9093": alertmanager_address}
-    config = edited("deploy/prometheus/prometheus.yml", addresses)
+    config = edited("deploy/prometheus/prometheus.yml", addresses | {"interval: 10s": f"interval: {interval}"})
     return _server(program("prometheus"), folder, config, "--storage.tsdb.path=data")

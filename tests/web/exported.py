@@ -52,8 +52,11 @@ def stream_report(pool="desk", drifting=True):
 
 class StagedWorker:
     def __init__(self, **streams):
-        counts = Counts(predictions=50, outcomes=40, rejected_predictions={"no_id": 2}, rejected_outcomes={"empty": 1})
-        self.published = Report(generated_at=ONSET, counts=counts, streams=streams, warnings=[Notice("thinning", "")])
+        rejected = {"rejected_predictions": {"no_id": 2}, "rejected_outcomes": {"empty": 1}}
+        counts = Counts(predictions=50, outcomes=40, input_lost=7, unobserved=3, **rejected)
+        self.published = Report(
+            generated_at=ONSET, counts=counts, input_lost_at=ONSET, streams=streams, warnings=[Notice("thinning", "")]
+        )
         self.caught_up = True
         self.stages = {stage: Vitals(turned_at=time.time(), broker_up=True) for stage in ("calibrate", "join", "judge")}
 

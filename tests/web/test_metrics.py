@@ -56,11 +56,19 @@ def test_promtool_finds_no_fault_with_the_whole_catalogue(collector):
         ("calmon_calibrator_version", {"pool": "desk"}, 3),
         ("calmon_rejected_total", {"topic": "asked", "reason": "no_id"}, 2),
         ("calmon_records_rejected_total", {"topic": "told"}, 1),
+        ("calmon_input_lost_total", {}, 7),
+        ("calmon_unobserved_total", {}, 3),
+        ("calmon_input_lost_timestamp_seconds", {}, ONSET.timestamp()),
         ("calmon_incident_onset_timestamp_seconds", {"stream": "news"}, ONSET.timestamp()),
     ],
 )
 def test_a_series_has_its_public_name_and_the_reports_value(collector, name, labels, value):
     assert values(collector, name, **labels) == [value]
+
+
+def test_only_the_stage_that_waits_says_so(collector, worker):
+    worker.stages["join"].waiting = "the broker"
+    assert [values(collector, "calmon_stage_waiting", stage=stage) for stage in ("join", "judge")] == [[1], [0]]
 
 
 def test_latency_buckets_add_up(collector, worker):

@@ -1,5 +1,6 @@
 """The page in Chromium, served by the worker's own HTTP server and opened as a file."""
 
+import re
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from urllib.parse import urlencode
@@ -229,3 +230,12 @@ def test_reports_with_little_in_them_say_what_is_missing(page, show):
     show({"undated": calm(np.arange(1))}, warnings=[Notice("no_times", "The log has no times.")])
     assert score(page, "Pairs") == "100"
     assert "1970" not in page.inner_text("main")
+
+
+def test_lost_input_is_announced_and_counted_only_once_there_is_some(page, served):
+    served({"agent": drifted()})
+    assert not re.search("input lost|from the inputs|unobserved", page.inner_text("main"), re.IGNORECASE)
+    lost_at = datetime(2024, 7, 1, 9, 30, tzinfo=UTC)
+    served({"agent": drifted()}, counts=Counts(input_lost=1200, unobserved=34), input_lost_at=lost_at)
+    expect(page.locator(".callout", has_text="Input lost")).to_contain_text("2024-07-01 09:30 UTC")
+    expect(page.locator("#records")).to_contain_text(re.compile(r"Unobserved\s*34\s*Lost from the inputs\s*1,200"))

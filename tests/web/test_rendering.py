@@ -62,3 +62,19 @@ def test_a_value_axis_holds_its_values_between_a_few_distinct_labels(values):
 )
 def test_time_is_labelled_at_round_instants(days, labels):
     assert [tick.text for tick in time_axis(0, days * DAY_MS).across] == labels
+
+
+@pytest.mark.parametrize(
+    ("ended_by", "words"),
+    [
+        ("recovery", "recovered"),
+        ("accept", "accepted"),
+        ("rebuild", "closed by a rebuild"),
+        ("delete", "closed when the stream was deleted"),
+        ("rename", "closed when the stream was renamed"),
+    ],
+)
+def test_an_incident_says_how_it_ended(ended_by, words):
+    stream, history = calm(np.arange(NEW_YEAR, NEW_YEAR + 10))
+    stream.incidents = [incident(cleared_at=to_datetime((NEW_YEAR + 200) * DAY_MS), ended_by=ended_by)]
+    assert f"2024-07-19, {words}</td>" in render_page(report_of({"s": stream}), lambda _: history)

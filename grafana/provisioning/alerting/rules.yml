@@ -190,6 +190,10 @@ groups:
           max by (cluster, namespace, job, stage) (
             calmon_stage_failed == 1
             or
+            group by (cluster, namespace, job, stage) (calmon_stage_waiting == 1 and calmon_broker_up == 1)
+            or
+            min by (cluster, namespace, job, stage) (calmon_stage_waiting) == 1
+            or
             group by (cluster, namespace, job, stage) (time() - calmon_stage_turned_timestamp_seconds > 300)
             or
             group by (cluster, namespace, job, stage) (increase(calmon_stage_aborts_total[5m]) > 0 unless increase(calmon_stage_commits_total[5m]) > 0)
@@ -232,8 +236,60 @@ groups:
       severity: critical
     annotations:
       summary: The {{ $labels.stage }} stage of {{ $labels.job }} makes no progress
-      description: It has stopped, hangs or cannot commit. The workers' /readyz and logs say why.
+      description: It has stopped, waits, hangs or cannot commit. The workers' /readyz and logs say why.
       runbook: docs/runbook.md#calmonstuck
+    notification_settings:
+      receiver: calmon-alertmanager
+      group_wait: 5s
+      group_interval: 30s
+      repeat_interval: 1m
+  - uid: CalmonInputLost
+    title: CalmonInputLost
+    condition: firing
+    data:
+    - refId: value
+      datasourceUid: calmon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: value
+        expr: |-
+          max by (cluster, namespace, job) (
+            time() - max_over_time(calmon_input_lost_timestamp_seconds[6h]) < bool 21600
+            or
+            0 * calmon_worker_info
+          )
+        instant: true
+        range: false
+    - refId: standby
+      datasourceUid: calmon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: standby
+        expr: count(calmon:rules_loaded:bool) or vector(0)
+        instant: true
+        range: false
+    - refId: firing
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: firing
+        type: math
+        expression: $value > 0 && $standby == 0
+    for: 0s
+    noDataState: KeepLast
+    execErrState: KeepLast
+    labels:
+      severity: critical
+    annotations:
+      summary: Records left an input topic of {{ $labels.job }} before they were read
+      description: Retention or a deletion removed them. Serving goes on, but lost predictions never reach the output.
+      runbook: docs/runbook.md#calmoninputlost
     notification_settings:
       receiver: calmon-alertmanager
       group_wait: 5s
