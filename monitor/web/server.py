@@ -34,7 +34,7 @@ class Server:
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
         self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         self._channels: dict[int, Any] = {}
-        self._waitress: Any = create_server(
+        server: Any = create_server(
             app,
             self._channels,
             sockets=[listener],
@@ -44,7 +44,8 @@ class Server:
             ident="calmon",
             asyncore_use_poll=True,
         )
-        self._waitress.channel_class = EvictingChannel
+        server.channel_class = EvictingChannel
+        self._waitress = server
         self._thread = Thread(target=self._waitress.run, name="http", daemon=True)
         self._thread.start()
 
