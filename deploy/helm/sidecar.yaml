@@ -22,11 +22,15 @@ spec:
             - { name: CALMON_BROKERS, value: "kafka:9092" }
             - { name: CALMON_NAME, value: forecaster-calmon }
             - { name: CALMON_JOIN_MAX_MEMORY, value: 500MB }
+            # Names this Deployment, which lets its new pods join its old ones while their settings differ.
+            - { name: POD_NAMESPACE, valueFrom: { fieldRef: { fieldPath: metadata.namespace } } }
+            - { name: CALMON_ROLLOUT, value: $(POD_NAMESPACE)/forecaster }
           envFrom:
             - secretRef: { name: calmon-kafka, optional: true }
           ports:
             - { name: calmon, containerPort: 9464 }
           # No readiness probe: an unready sidecar would take the model out of its Service whenever Kafka is away.
+          # The worker waits for Kafka without exiting, and /healthz passes meanwhile.
           livenessProbe:
             httpGet: { path: /healthz, port: calmon }
             initialDelaySeconds: 30

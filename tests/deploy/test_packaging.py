@@ -1,7 +1,9 @@
 """Compose, the image and the chart, as far as they can be checked without Docker or a cluster."""
 
 import json
+import os
 import re
+import subprocess
 import tomllib
 
 import pytest
@@ -9,18 +11,33 @@ import yaml
 
 from monitor.cli.main import main
 from monitor.settings import DAY_MS, load_settings
-from tests.services.monitoring import output_of
+from tests.services.monitoring import output_of, program
 from tests.services.support import ROOT
 
 CHART = "deploy/helm/calmon"
+GUIDE = (ROOT / "docs/deploy.md").read_text()
 
 
 def parse_command(name, *arguments):
     main.get_command(None, name).make_context(name, list(arguments))
 
 
-def rendered(values):
-    text = output_of("helm", "template", "desk", CHART, "--values", "-", stdin=yaml.safe_dump(values))
+def manifests(name):
+    return list(yaml.safe_load_all((ROOT / "deploy/helm" / name).read_text()))
+
+
+def environment_of(container, namespace="shop"):
+    """As the kubelet makes it: $(NAME) stands for a variable that is listed earlier."""
+    found = {}
+    for variable in container["env"]:
+        if "valueFrom" in variable:
+            assert variable["valueFrom"] == {"fieldRef": {"fieldPath": "metadata.namespace"}}
+        found[variable["name"]] = re.sub(r"\$\((\w+)\)", lambda name: found[name[1]], variable.get("value", namespace))
+    return found
+
+
+def rendered(values, *flags):
+    text = output_of("helm", "template", "desk", CHART, "--values", "-", *flags, stdin=yaml.safe_dump(values))
     return {resource["kind"]: resource for resource in yaml.safe_load_all(text)}
 
 
@@ -106,9 +123,76 @@ def test_the_chart_wires_a_secret_the_scrape_and_the_rules():
 
 
 def test_the_sidecar_example_has_valid_settings_and_is_scraped():
-    deployment, monitor = yaml.safe_load_all((ROOT / "deploy/helm/sidecar.yaml").read_text())
+    deployment, monitor = manifests("sidecar.yaml")
     sidecar = deployment["spec"]["template"]["spec"]["containers"][-1]
     parse_command(*sidecar["args"])
-    settings = load_settings(environment={variable["name"]: variable["value"] for variable in sidecar["env"]})
+    settings = load_settings(environment=environment_of(sidecar))
+    assert settings.rollout == f"shop/{deployment['metadata']['name']}"
     assert (settings.name, settings.join.max_memory) == ("forecaster-calmon", 500_000_000)
     assert monitor["spec"]["podMetricsEndpoints"] == [{"port": sidecar["ports"][0]["name"]}]
+
+
+def test_the_sidecar_cannot_make_the_model_unready_by_waiting_for_kafka():
+    sidecar = manifests("sidecar.yaml")[0]["spec"]["template"]["spec"]["containers"][-1]
+    probes = {name: probe["httpGet"]["path"] for name, probe in sidecar.items() if name.endswith("Probe")}
+    assert probes == {"livenessProbe": "/healthz"}
+
+
+def test_the_sidecars_job_has_its_settings_and_a_volume_that_outlasts_it():
+    sidecar = manifests("sidecar.yaml")[0]["spec"]["template"]["spec"]["containers"][-1]
+    [job], [claim] = manifests("sidecar-job.yaml"), manifests("sidecar-backup-claim.yaml")
+    pod = job["spec"]["template"]["spec"]
+    [container] = pod["containers"]
+    parse_command(*container["args"])
+    for field in ("image", "env", "envFrom", "securityContext"):
+        assert container[field] == sidecar[field]
+    assert {"name": "backup", "mountPath": "/backup"} in container["volumeMounts"]
+    assert {"name": "backup", "persistentVolumeClaim": {"claimName": claim["metadata"]["name"]}} in pod["volumes"]
+
+
+@pytest.mark.parametrize(("settings", "rollout"), [({"no_output": True}, "shop/desk-calmon"), ({"rollout": "a"}, "a")])
+def test_the_charts_rollout_names_its_deployment_unless_it_is_set(settings, rollout):
+    deployment = rendered({"settings": settings}, "--namespace", "shop")["Deployment"]
+    [container] = deployment["spec"]["template"]["spec"]["containers"]
+    assert environment_of(container)["CALMON_ROLLOUT"] == rollout
+
+
+@pytest.mark.parametrize("args", re.findall(r"(?:`|job\.args=)\{([a-z][^}]*)\}", GUIDE))
+def test_each_job_in_the_guide_runs_without_workers_but_with_their_settings(args):
+    values = {
+        "existingSecret": "kafka",
+        "backup": {"existingClaim": "kept"},
+        "extraEnv": [{"name": "CALMON_NAME", "value": "desk"}],
+        "extraVolumes": [{"name": "schemas", "emptyDir": {}}],
+        "extraVolumeMounts": [{"name": "schemas", "mountPath": "/schemas"}],
+    }
+    resources = rendered(values, "--set", "replicas=0", "--set", f"job.args={{{args}}}")
+    assert resources["Deployment"]["spec"]["replicas"] == 0
+    pod, workers_pod = (resources[kind]["spec"]["template"] for kind in ("Job", "Deployment"))
+    [container], [worker] = pod["spec"]["containers"], workers_pod["spec"]["containers"]
+    assert container["args"] == args.split(",")
+    for field in ("image", "env", "envFrom", "securityContext"):
+        assert container[field] == worker[field]
+    assert container["volumeMounts"] == [*worker["volumeMounts"], {"name": "backup", "mountPath": "/backup"}]
+    claim = {"name": "backup", "persistentVolumeClaim": {"claimName": "kept"}}
+    assert pod["spec"]["volumes"] == [*workers_pod["spec"]["volumes"], claim]
+    assert (resources["Job"]["spec"]["backoffLimit"], pod["spec"]["restartPolicy"]) == (0, "Never")
+    assert not resources["Service"]["spec"]["selector"].items() <= pod["metadata"]["labels"].items()
+
+
+def test_the_scheduled_backup_writes_a_file_for_the_day_to_its_volume(tmp_path):
+    cron = rendered({"backup": {"existingClaim": "kept", "schedule": "0 3 * * *"}})["CronJob"]["spec"]
+    [container] = cron["jobTemplate"]["spec"]["template"]["spec"]["containers"]
+    assert (cron["schedule"], cron["concurrencyPolicy"]) == ("0 3 * * *", "Forbid")
+    assert {"name": "backup", "mountPath": "/backup"} in container["volumeMounts"]
+    (tmp_path / "calmon").write_text('#!/bin/sh\necho "$@"\n')
+    (tmp_path / "calmon").chmod(0o755)
+    ran = subprocess.check_output(container["command"], env={"PATH": f"{tmp_path}:{os.environ['PATH']}"}, text=True)
+    assert re.fullmatch(r"backup /backup/calmon-(Mon|Tue|Wed|Thu|Fri|Sat|Sun)\.backup\n", ran)
+
+
+def test_a_scheduled_backup_with_nowhere_to_write_is_refused():
+    command = [program("helm"), "template", ROOT / CHART, "--set", "backup.schedule=@daily"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode != 0
+    assert "backup.schedule needs backup.existingClaim" in done.stderr

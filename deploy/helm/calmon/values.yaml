@@ -5,7 +5,7 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# Workers share the work through Kafka and need no disk.
+# Workers share the work through Kafka and need no disk. A restore or a rebuild needs 0.
 replicas: 2
 
 # calmon's settings, as in calmon.toml (docs/settings.md). They go into a ConfigMap, so put no secret here.
@@ -41,6 +41,16 @@ podMonitor:
 prometheusRule:
   enabled: false
   labels: {}
+
+backup:
+  # A PersistentVolumeClaim that you have made. Jobs have it at /backup.
+  existingClaim: ""
+  # A cron schedule, such as "0 3 * * *". Each day of the week has its own file: /backup/calmon-Mon.backup and so on.
+  schedule: ""
+
+# A Job that runs one command, such as [doctor]. Set it only for `helm template`, as docs/deploy.md shows.
+job:
+  args: []
 
 serviceAccountName: ""
 podAnnotations: {}
