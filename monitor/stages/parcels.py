@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from monitor.arrays import Array
 from monitor.records.rows import FORECAST, OUTCOME, Label
-from monitor.wire import pack
+from monitor.storage.wire import pack
 
 RECORD_BYTES = 768 * 1024
 BACKFILLED = "backfilled"  # the count of records that `calmon send` wrote
