@@ -8,11 +8,12 @@ from bench.speed.jobs import PARTITIONS, PATIENCE_SECONDS, Calmon
 from bench.speed.latency import Probe
 from bench.speed.load import Load
 from bench.speed.rig import running
-from monitor.kafka.changelog import _RECORD_COST_BYTES, _SMALLEST_LOG_BYTES
+from monitor.kafka.changelog import _SMALLEST_LOG_BYTES
 from monitor.records.rows import FORECAST, Label
 from monitor.settings import load_settings
 from monitor.stages.join import Shard
 from monitor.stages.parcels import Parcel
+from monitor.storage.log import RECORD_COST_BYTES
 from tests.services.support import wait_until
 
 STREAMS, DAYS, PAIRS_A_DAY = 1000, 3, 50  # so few days that the calibrators are still on their way
@@ -84,7 +85,7 @@ def one_at_a_time(address, options):
 
     add(options.ids // settings.topics.partitions)
     snapshot, changes = list(shard.snapshot()), []
-    for _ in range((shard.nbytes + _SMALLEST_LOG_BYTES) // _RECORD_COST_BYTES):
+    for _ in range((shard.nbytes + _SMALLEST_LOG_BYTES) // RECORD_COST_BYTES):
         add(1)
         changes.append(shard.changes())
 

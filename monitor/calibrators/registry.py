@@ -6,7 +6,7 @@ so writers need no agreement: two that publish at once get consecutive numbers, 
 
 from collections import deque
 from collections.abc import Iterator
-from typing import Literal
+from typing import ClassVar, Literal
 
 import msgspec
 import xxhash
@@ -37,6 +37,7 @@ class Evidence(msgspec.Struct, frozen=True, array_like=True):
 class Event(msgspec.Struct, frozen=True, array_like=True):
     """`fit` and `import` add a version. The others are an operator's orders about an existing one."""
 
+    stored_as: ClassVar = "Event"
     action: Literal["fit", "import", "promote", "rollback", "pin", "unpin"]
     at_ms: int
     by: str

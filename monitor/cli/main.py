@@ -16,9 +16,12 @@ COMMANDS = (
     "export",
     "status",
     "accept",
+    "stream",
     "calibrator",
     "retest",
     "doctor",
+    "backup",
+    "restore",
     "rebuild",
     "feed",
 )

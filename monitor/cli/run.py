@@ -38,7 +38,8 @@ def command(settings: Settings) -> None:
     configure_logging(settings)
     with serving(settings) as (worker, url):
         worker.start()
-        log.info("worker %s is running, with its page at %s", settings.name, url)
+        if not worker.stopping.is_set():
+            log.info("worker %s is running, with its page at %s", settings.name, url)
         while not worker.stopping.is_set():
             worker.supervise(0.5)
     log.info("worker %s has stopped", settings.name)

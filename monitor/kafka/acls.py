@@ -10,14 +10,15 @@ from monitor.kafka.clients import ACL_ADVICE, TIMEOUT_SECONDS
 from monitor.kafka.topics import names
 from monitor.settings import Settings
 
-Role = Literal["worker", "viewer", "operator", "send", "export", "rebuild"]
+Role = Literal["worker", "viewer", "operator", "send", "export", "backup", "rebuild"]
 ROLES: dict[Role, str] = {
     "worker": "calmon run and calmon doctor",
-    "viewer": "calmon status, and calmon calibrator list and show",
-    "operator": "what a viewer runs, calmon accept, and the rest of calmon calibrator",
+    "viewer": "calmon status, calmon stream list, and calmon calibrator list and show",
+    "operator": "what a viewer runs, calmon accept, and the rest of calmon stream and calmon calibrator",
     "send": "calmon send",
     "export": "calmon export",
-    "rebuild": "calmon rebuild",
+    "backup": "calmon backup",
+    "rebuild": "calmon rebuild and calmon restore",
 }
 
 
@@ -48,7 +49,12 @@ def acls(settings: Settings, role: Role) -> list[Acl]:
         "operator": [*viewer, Acl("topic", topics.sums, ("Write",)), Acl("topic", topics.calibrators, ("Write",))],
         "send": [Acl("topic", topic, ("Write",)) for topic in inputs],
         "export": [*(Acl("topic", topic, ("Read",)) for topic in (*inputs, *outputs)), reader],
-        "rebuild": [*worker, Acl("group", prefix, ("Delete",), is_prefix=True)],
+        "backup": [
+            *(Acl("topic", topic, ("Read",)) for topic in inputs),
+            Acl("topic", prefix, ("Read",), is_prefix=True),
+            Acl("group", prefix, ("Describe",), is_prefix=True),
+        ],
+        "rebuild": worker,
     }[role]
 
 

@@ -1,11 +1,12 @@
 """The published report: how the judge writes it to its two topics, and how every worker and `status` read it back."""
 
 from threading import Lock
+from typing import ClassVar
 
 import numpy as np
 from confluent_kafka import Message
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from monitor.errors import CalmonError
 from monitor.kafka import clients
@@ -26,6 +27,15 @@ class StreamRecord(Struct, array_like=True):
     design_effect: float
 
 
+class StepSums(Struct, array_like=True):
+    """One step's sums, for drawing. Every worker holds these, so the bins' sums are single precision."""
+
+    stored_as: ClassVar = "StepSums"
+    bins: np.ndarray
+    cells: np.ndarray
+    totals: np.ndarray
+
+
 def stream_key(stream: str) -> bytes:
     return _STREAM_PREFIX + stream.encode()
 
@@ -35,9 +45,8 @@ def step_key(stream: str, step: int) -> bytes:
 
 
 def step_record(history: History, step: int) -> bytes:
-    """One step's sums, for drawing. Every worker holds these, so the bins' sums are single precision."""
     _, bins, cells = history.cells.rows(step, step + 1)
-    return wire.pack((bins.astype(np.uint8), cells.astype(np.float32), history.steps.rows(step, step + 1)[2]))
+    return wire.pack(StepSums(bins.astype(np.uint8), cells.astype(np.float32), history.steps.rows(step, step + 1)[2]))
 
 
 class Board:
@@ -45,6 +54,7 @@ class Board:
 
     def __init__(self, settings: Settings) -> None:
         self._settings, self._history_topic = settings, names(settings).history
+        self.is_complete = False  # whether its topics have been read to their end
         self._lock = Lock()
         self._unread: dict[bytes, bytes | None] = {}
         self._steps: dict[str, dict[int, bytes]] = {}
@@ -60,8 +70,14 @@ class Board:
             step, _, stream = key.decode().partition("/")
             if value is None:
                 self._steps.get(stream, {}).pop(int(step), None)
+                if not self._steps.get(stream):
+                    self._steps.pop(stream, None)
             else:
                 self._steps.setdefault(stream, {})[int(step)] = value
+
+    def __contains__(self, stream: object) -> bool:
+        """Whether the judge monitors this stream, as far as it has published."""
+        return stream in self._steps
 
     def report(self) -> Report:
         with self._lock:
@@ -84,7 +100,7 @@ class Board:
             records, published = dict(self._steps.get(stream, {})), self._streams.get(stream)
         if not records or not published:
             return None
-        parts = [wire.unpack(record, tuple[np.ndarray, np.ndarray, np.ndarray]) for record in records.values()]
+        parts = [astuple(wire.unpack(record, StepSums)) for record in records.values()]
         bins, cells, totals = (np.concatenate(column, axis=-1) for column in zip(*parts, strict=True))
         steps = np.array(list(records))
         history.cells.add(steps.repeat([len(part[0]) for part in parts]), bins.astype(np.int64), cells)
@@ -95,10 +111,14 @@ class Board:
 
 def read_report(settings: Settings) -> Report:
     """The latest report, straight from Kafka."""
-    topic = names(settings).reports
+    return read_board(settings, names(settings).reports).report()
+
+
+def read_board(settings: Settings, *topics: str) -> Board:
+    topic = topics[0]
     if not partition_counts(clients.connect(settings), settings, [topic]):
         raise CalmonError(f"topic {topic} does not exist: no worker named {settings.name} has run on this cluster")
     board = Board(settings)
-    for message in read_to_end(settings, topic):
+    for message in read_to_end(settings, *topics):
         board.take(message)
-    return board.report()
+    return board

@@ -9,16 +9,19 @@ from confluent_kafka import Message
 from monitor.arrays import Ints, Mask
 from monitor.calibrators.registry import Registry
 from monitor.kafka.arrivals import Arrivals, rejection
+from monitor.kafka.gaps import Gap, skip_gap
 from monitor.kafka.loop import Context, Task
+from monitor.kafka.offsets import Partition
 from monitor.kafka.session import Batch, Session
-from monitor.kafka.start import Partition, offset_of
 from monitor.kafka.topics import names
 from monitor.records.fields import SIDES, Side
 from monitor.records.messages import MessageDecoder
 from monitor.records.rows import REASONS, RowBuilder, Rows
 from monitor.stages.calibrate import Calibrate
-from monitor.stages.parcels import BACKFILLED, Mark, Parcel, records_of
+from monitor.stages.parcels import BACKFILLED, INPUT_LOST, Mark, Parcel, records_of
+from monitor.storage import wire
 
+_SOURCES = 3  # of marks: predictions are read live and as a backlog, and then there are the outcomes
 _HEARTBEAT_SECONDS = 5
 _MARKS_SECONDS = 1
 _FETCH_DELAY_MS = 1000  # an idle partition is known to be empty as of this long ago
@@ -27,6 +30,7 @@ _FETCH_DELAY_MS = 1000  # an idle partition is known to be empty as of this long
 class Intake(Task):
     name, batch_records, linger_seconds = "intake", 16_000, 0.2
     longest_turn_seconds = 60
+    is_live = False
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -37,27 +41,39 @@ class Intake(Task):
         self._stage = Calibrate(Registry(remember=0), context.layout.shards)
         self._newest_ms: dict[Partition, int] = {}
         self._oldest_unread_ms: dict[Partition, int] = {}
-        self._sources = 0
+        self._partition_counts: dict[str, int] = {}
+        self._arrivals: dict[Side, Arrivals] = {}
         self._marked_at, self._was_caught_up = 0.0, False
 
     def take_over(self, session: Session) -> Iterator[None]:
-        predictions, outcomes = map(session.partition_count, (self.settings.predictions, self.settings.outcomes))
-        self._sources, self._marked_at = 2 * predictions + outcomes, 0.0  # predictions are read live and as a backlog
-        for (topic, number), at in () if self.is_live else session.positions.items():
-            is_outcomes, start = topic == self.settings.outcomes, self.context.start
-            ends = start.outcomes_then if is_outcomes else start.live_from
-            at.backlog_until = ends[number] if number < len(ends) else 0
-            at.stop = None if is_outcomes else at.backlog_until
-            if at.offset < at.backlog_until:
-                earliest = offset_of(session.admin, (topic, number), latest=False)
-                at.offset = max(at.offset, min(earliest, at.backlog_until))
-            yield
+        start, is_real = self.context.start, self.context.layout.trims
+        self._partition_counts = {topic: session.partition_count(topic) for topic in self.topics}
+        self._newest_ms, self._oldest_unread_ms, self._marked_at = {}, {}, 0.0
+        gaps: list[Gap] = []
+        for partition, at in session.positions.items():
+            if partition[0] == self.settings.predictions and not self.is_live:
+                at.stop = start.backlog_end(partition[1], at.topic_id)
+            if is_real:
+                gaps.append(skip_gap(self.settings, start, session, partition))
+                yield
+        self._report(session, gaps)
+
+    def _report(self, session: Session, gaps: list[Gap]) -> None:
+        """It commits with the positions that pass the gaps, so each is reported once."""
+        lost = sum(gap.records for gap in gaps)
+        until_ms = max((gap.outcomes_until_ms for gap in gaps), default=0)
+        for shard in range(self._stage.shards) if lost or until_ms else ():
+            parcel = Parcel(counts={INPUT_LOST: lost} if lost and not shard else {}, outcomes_lost_until_ms=until_ms)
+            session.send(self._names.rows, wire.pack(parcel), session.commit_key(), shard)
+
+    def decode(self, batch: Batch, now_ms: int) -> None:
+        runs = {side: batch.of(getattr(self.settings, side)) for side in SIDES}
+        self._arrivals = {side: Arrivals(runs[side], self._decoders[side], now_ms) for side in SIDES if runs[side]}
 
     def step(self, session: Session, batch: Batch, now_ms: int) -> None:
         parcels: list[tuple[int, Parcel]] = []
         for side, topic in zip(SIDES, (self.settings.predictions, self.settings.outcomes), strict=True):
-            if runs := batch.of(topic):
-                arrivals = Arrivals(runs, self._decoders[side], now_ms)
+            if arrivals := self._arrivals.pop(side, None):
                 built, backfill = self._rows(session, side, arrivals, now_ms)
                 self._reject(session, arrivals.records, built)
                 parcels += enumerate(self._stage.parcels(built, side, self._arrival_times(topic, arrivals, now_ms)))
@@ -66,11 +82,12 @@ class Intake(Task):
         if marks := self._marks(session, now_ms, bool(parcels)):
             parcels = parcels or [(shard, Parcel()) for shard in range(self._stage.shards)]
             for _, parcel in parcels[-self._stage.shards :]:
-                parcel.marks, parcel.sources = marks, self._sources
+                parcel.marks, parcel.sources = marks, _SOURCES
+        key = session.commit_key()
         for shard, parcel in parcels:
             if len(parcel.forecasts) or len(parcel.outcomes) or parcel.counts or parcel.marks:
                 for record in records_of(parcel):
-                    session.send(self._names.rows, record, partition=shard)
+                    session.send(self._names.rows, record, key, shard)
 
     def _rows(self, session: Session, side: Side, arrivals: Arrivals, now_ms: int) -> tuple[Rows, Mask | None]:
         columns, stamps = arrivals.decoded.columns, arrivals.messages.stamps
@@ -108,8 +125,12 @@ class Intake(Task):
         self._marked_at, self._was_caught_up = time.monotonic(), caught_up
         marks = []
         for partition, at in session.positions.items():
-            if at.at_end or at.is_finished:
+            if session.is_drained(partition):
                 self._newest_ms[partition] = self._oldest_unread_ms[partition] = now_ms - _FETCH_DELAY_MS
-            source = f"{self.name}/{partition[0] == self.settings.outcomes:d}/{partition[1]}"
-            marks.append(Mark(source, self._oldest_unread_ms.get(partition, 0), at.is_caught_up))
+            topic, number = partition
+            source, time_ms = (
+                f"{self.name}/{topic == self.settings.outcomes:d}",
+                self._oldest_unread_ms.get(partition, 0),
+            )
+            marks.append(Mark(source, number, self._partition_counts[topic], time_ms, at.is_caught_up))
         return marks

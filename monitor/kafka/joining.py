@@ -5,12 +5,16 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import chain
 
+from msgspec.structs import replace
+
+from monitor.kafka.board import Board
 from monitor.kafka.changelog import Changelog
+from monitor.kafka.gaps import check_no_gap
 from monitor.kafka.loop import Context, Task
 from monitor.kafka.session import Batch, Session
 from monitor.kafka.topics import names
 from monitor.stages.join import Shard
-from monitor.stages.parcels import Parcel, records_of
+from monitor.stages.parcels import Parcel, Tally, records_of
 from monitor.stages.sieve import EpisodeSieve
 from monitor.storage import wire
 
@@ -20,8 +24,9 @@ _LOADED_BYTES, _LOADED_LINGER_SECONDS = 2**20, 1.5
 class Joining(Task):
     name, batch_records, linger_seconds = "join", 5000, 0.3
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, board: Board) -> None:
         super().__init__(context)
+        self._board = board
         self._names = names(self.settings)
         self.topics = [self._names.rows]
         self._logs: dict[int, Changelog[Shard]] = {}
@@ -29,6 +34,10 @@ class Joining(Task):
         self._told: dict[int, tuple[bool, float]] = {}  # what the judge last heard of each shard
 
     def take_over(self, session: Session) -> Iterator[None]:
+        check_no_gap(session)
+        while not self._board.is_complete:  # it says which streams are monitored
+            time.sleep(0.05)
+            yield
         numbers = [number for _, number in session.positions]
         self._logs, self._told = {number: self._logs.get(number) or self._changelog(number) for number in numbers}, {}
         # Other workers' shards may each have filled a whole budget. So each is fitted into its share of this worker's
@@ -62,19 +71,21 @@ class Joining(Task):
         self._logs = {}
 
     def _process(self, session: Session, number: int, parcels: list[Parcel], now_ms: int) -> None:
-        changelog = self._logs[number]
+        changelog, key = self._logs[number], session.commit_key((self._names.rows, number))
         tally = changelog.state.process(parcels, now_ms)
         self._sieve.sift(tally)
         tally.behind |= not session.positions[self._names.rows, number].is_caught_up
         if tally.blocks or tally.counts or self._told.get(number) != (tally.behind, tally.sample):
             for record in records_of(tally):
-                session.send(self._names.sums, record)
+                session.send(self._names.sums, record, key)
             self._told[number] = tally.behind, tally.sample
+        for order in filter(None, (parcel.order for parcel in parcels)):
+            session.send(self._names.sums, wire.pack(Tally(number, order=replace(order, action="deleted"))), key)
         changelog.write(session)
 
     def _changelog(self, number: int) -> Changelog[Shard]:
         partition, source = (self._names.join_changelog, number), (self._names.rows, number)
-        return Changelog(self.context, partition, source, partial(Shard, self.settings, number))
+        return Changelog(self.context, partition, source, partial(Shard, self.settings, number, self._board))
 
     def _note_size(self) -> None:
         self.vitals.state_bytes = sum(changelog.state.nbytes for changelog in self._logs.values())

@@ -11,13 +11,14 @@ from monitor.calibrators.registry import Registry
 from monitor.instants import to_datetime
 from monitor.kafka import board
 from monitor.kafka.changelog import Changelog
+from monitor.kafka.gaps import check_no_gap
 from monitor.kafka.loop import Context, Task
 from monitor.kafka.session import Batch, Session
 from monitor.kafka.tail import RegistryFeed
 from monitor.kafka.topics import names
 from monitor.report.document import Report
 from monitor.stages.judge import Decisions, Judge, incident_record
-from monitor.stages.parcels import BACKFILLED, Tally
+from monitor.stages.parcels import BACKFILLED, Order, Parcel, Tally
 from monitor.stages.report import report_without_streams, stream_report
 from monitor.stages.steward import Members
 from monitor.stages.stream import Stream
@@ -74,6 +75,7 @@ class Judging(Task):
             self.forget()
             self.vitals.state_bytes = 0
             return
+        check_no_gap(session)
         yield from self._feed.catch_up()
         yield from self._log.restore(session)
 
@@ -98,9 +100,8 @@ class Judging(Task):
     def _take(self, tally: Tally) -> None:
         judge = self._log.state
         self._has_news = True
-        if tally.accept is not None:
-            self._send(judge.accept(tally.accept, self._now_ms))
-            self._touched_pools |= {stream.pool for stream in judge.streams.values() if stream.name == tally.accept}
+        if tally.order:
+            self._obey(tally.order, tally.shard)
             return
         self._input_at = time.monotonic()
         if BACKFILLED in tally.counts:
@@ -109,6 +110,17 @@ class Judging(Task):
             self._disorder_at = self._input_at
         (self._behind.add if tally.behind else self._behind.discard)(tally.shard)
         judge.absorb(tally, self._now_ms)
+
+    def _obey(self, order: Order, shard: int) -> None:
+        judge = self._log.state
+        decisions = judge.obey(order, shard, self.context.layout.shards, self._now_ms)
+        self._send(decisions)
+        named = {order.stream, order.new_name}
+        concerned = (stream for stream in judge.streams.values() if stream.name in named or order.action == "republish")
+        self._touched_pools |= {stream.pool for stream in concerned}
+        if decisions.forgotten and self._round:  # it would go on to streams that are gone
+            self._round, self.is_busy = None, False
+            self._touched_pools |= set(judge.pools_due(everything=True))
 
     def _is_out_of_order(self, tally: Tally) -> bool:
         """Whether it brings forecasts from well before the newest that their stream had at the last round."""
@@ -207,11 +219,8 @@ class Judging(Task):
         """Once new streams are being refused, those that have ended give up their places."""
         judge = self._log.state
         if judge.ledger.counts["streams_refused"]:
-            for stream in list(filter(self._has_ended, judge.streams.values())):
-                judge.forget(stream.name)
-                self._session.send(self._names.reports, None, board.stream_key(stream.name))
-                for step in stream.history.by_step()[0].tolist():
-                    self._session.send(self._names.history, None, board.step_key(stream.name, step))
+            ended = [stream.name for stream in judge.streams.values() if self._has_ended(stream)]
+            self._send(judge.forget(ended, "delete", self._now_ms))
 
     def _publish_header(self, header: Report) -> None:
         self._header, self._published_at = replace(header, generated_at=to_datetime(self._now_ms)), time.monotonic()
@@ -220,6 +229,14 @@ class Judging(Task):
     def _send(self, decisions: Decisions) -> None:
         for key, value in decisions.calibrators:
             self._session.send(self._names.calibrators, value, key)
+        for gone in decisions.forgotten:
+            self._shown.pop(gone.name, None)
+            self._session.send(self._names.reports, None, board.stream_key(gone.name))
+            for step in gone.history.by_step()[0].tolist():
+                self._session.send(self._names.history, None, board.step_key(gone.name, step))
+        for shard in range(self.context.layout.shards) if decisions.to_shards else ():
+            order = wire.pack(Parcel(order=decisions.to_shards))
+            self._session.send(self._names.rows, order, self._session.commit_key(), shard)
         for stream, incident in decisions.incidents:
             self._session.send(self._names.incidents, incident_record(stream, incident), stream.encode())
             event = "opened" if incident.cleared_at is None else "ended"

@@ -28,17 +28,17 @@ class Live(Intake):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.topics = [self.settings.predictions]
-        self.largest_record = context.layout.largest_output
+        self.outputs = [] if self.settings.no_output else [self.settings.output]
         self._feed = RegistryFeed(self.settings, self._stage.registry)
         self._keeps_partitions = False
         self._emitted_stamps: Ints | None = None
 
     def take_over(self, session: Session) -> Iterator[None]:
-        yield from super().take_over(session)
         if not self.settings.no_output:
             counts = set(map(session.partition_count, (self.settings.predictions, self.settings.output)))
             self._keeps_partitions = len(counts) == 1
         yield from self._feed.catch_up()
+        yield from super().take_over(session)
 
     def step(self, session: Session, batch: Batch, now_ms: int) -> None:
         self._feed.refresh()

@@ -1,57 +1,46 @@
 """One membership of a consumer group, with the producer whose transactions carry its offsets."""
 
-import math
 import time
-import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from itertools import accumulate, compress, groupby
-from operator import lt
+from itertools import groupby
 from threading import Thread
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 from confluent_kafka.admin import AdminClient
 
-from monitor.errors import StoredDataError, UnavailableError
-from monitor.kafka import clients
-from monitor.kafka.start import MEND, Partition
+from monitor.errors import UnavailableError
+from monitor.kafka import clients, positions
+from monitor.kafka.offsets import Partition, topic_ids
+from monitor.kafka.positions import Place, Position
+from monitor.kafka.tail import unread
 from monitor.report.vitals import Vitals
 from monitor.settings import Settings
 
 _CALL_SECONDS = 5  # a blocking call returns this often, so that the loop is seen to be alive
 _GIVE_UP_SECONDS = 30
-_RECENTLY_SECONDS = 5
+# librdkafka follows a topic that is made again, from the old one's offset. But it first pauses for half a second after
+# the fetch that failed, so records that come sooner than this after a look at the topics' ids are from those topics.
+_IDS_HOLD_SECONDS = 0.25
+_IDLE_IDS_HOLD_SECONDS = 5
 
 
-@dataclass
-class Position:
-    offset: int  # of the next record
-    note: str = ""  # committed with the offset
-    stop: int | None = None  # records from here on are not this loop's
-    backlog_until: int = 0  # earlier records were there at the first start, and retention may still take them
-    at_end: bool = False  # nothing has been read since the partition's end was last reached
-    reached_end_at: float = -_RECENTLY_SECONDS
-    committed: tuple[int, str] | None = None
-    _known_end: tuple[int, float] | None = None  # an offset, and when the partition ended there
+@dataclass(frozen=True)
+class Membership:
+    """What is the same in all the sessions of one loop."""
 
-    def note_end(self, end: int) -> None:
-        """A busy partition never signals its end, since no fetch comes back empty. Passing a recent end will do."""
-        if self._known_end and self.offset >= self._known_end[0]:
-            self.reached_end_at, self._known_end = max(self.reached_end_at, self._known_end[1]), None
-        if not self._known_end and end >= 0:
-            self._known_end = end, time.monotonic()
-
-    @property
-    def is_finished(self) -> bool:
-        return self.stop is not None and self.offset >= self.stop
-
-    @property
-    def is_caught_up(self) -> bool:
-        return self.at_end or self.is_finished or time.monotonic() - self.reached_end_at < _RECENTLY_SECONDS
+    settings: Settings
+    stage: str
+    epoch: int
+    transactional_id: str
+    longest_turn_seconds: int
+    vitals: Vitals
+    is_stopping: Callable[[], bool]
+    out_of_range: set[Partition] = field(default_factory=set)  # where the broker has refused to read on
 
 
 @dataclass
@@ -65,27 +54,22 @@ class Batch:
 
 
 class Session:
-    """A Kafka error ends the session. The next starts from the committed offsets, so nothing is ever sought back."""
+    """A Kafka error ends the session. The next starts from the committed positions, so nothing is ever sought back."""
 
-    def __init__(
-        self,
-        settings: Settings,
-        group: str,
-        vitals: Vitals,
-        is_stopping: Callable[[], bool],
-        largest_record: int,
-        longest_turn_seconds: int,
-    ) -> None:
+    def __init__(self, membership: Membership, largest_record: int) -> None:
         self.positions: dict[Partition, Position] = {}
         self.assigned: list[Partition] | None = None  # set by a rebalance, until the loop has taken them over
         self.was_disturbed = False
         self.committed_at = 0.0
-        self.last_commit: dict[Partition, int] = {}  # the offsets of every partition held then
-        self._settings, self._vitals, self._is_stopping = settings, vitals, is_stopping
+        self.topic_ids: dict[str, str] = {}  # the session ends if any of these changes
+        self.out_of_range = membership.out_of_range
+        self._membership, self._settings, self._vitals = membership, membership.settings, membership.vitals
         self._in_transaction = self._has_one_topic = False
+        self._ids_seen_at = 0.0
         self._outbox: list[tuple[str, bytes | None, bytes | None, int]] = []
-        self._consumer = clients.stage_consumer(settings, group, longest_turn_seconds)
-        self._producer = clients.stage_producer(settings, f"{group}.{uuid.uuid4().hex[:12]}", largest_record)
+        group = f"{self._settings.name}.{membership.stage}"
+        self._consumer = clients.stage_consumer(self._settings, group, membership.longest_turn_seconds)
+        self._producer = clients.stage_producer(self._settings, membership.transactional_id, largest_record)
 
     @cached_property
     def admin(self) -> AdminClient:
@@ -97,6 +81,23 @@ class Session:
         self._producer.poll(0)  # fetches an OAuth token
         self._patiently(self._producer.init_transactions)
 
+    def watch(self, topics: Sequence[str]) -> None:
+        """Note the ids of these topics, all of which must exist."""
+        self.topic_ids = self._ids_of(topics)
+        if missing := [topic for topic in topics if topic not in self.topic_ids]:
+            raise UnavailableError(f"topic {missing[0]} does not exist")
+
+    def _ids_of(self, topics: Sequence[str]) -> dict[str, str]:
+        self._ids_seen_at = time.monotonic()
+        found: dict[str, str] = self._patiently(lambda _: topic_ids(self._settings, self.admin, topics))
+        return found
+
+    def _check_ids(self, hold_seconds: float) -> None:
+        if self.topic_ids and time.monotonic() - self._ids_seen_at > hold_seconds:
+            found = self._ids_of(list(self.topic_ids))
+            if gone := [topic for topic, known in self.topic_ids.items() if found.get(topic) != known]:
+                raise UnavailableError(f"topic {gone[0]} was deleted")
+
     def close(self) -> None:
         if self._in_transaction:
             with suppress(KafkaException):  # the broker aborts it anyway when it times out
@@ -106,19 +107,13 @@ class Session:
             self._consumer.close()
 
     def committed(self, partitions: list[Partition]) -> list[TopicPartition]:
-        """Returns only when no earlier owner's transaction can still move these offsets."""
-        asked = [TopicPartition(*partition) for partition in {*partitions, *self.last_commit}]
+        """The group's offsets. Returns only when no earlier owner's transaction can still move them."""
+        asked = [TopicPartition(*partition) for partition in partitions]
         found: list[TopicPartition] = self._patiently(lambda seconds: self._consumer.committed(asked, seconds))
         for partition in found:
             if partition.error:
                 raise KafkaException(partition.error)
-            # A coordinator that is elected twice in quick succession can answer before it has loaded its log.
-            if partition.offset < (known := self.last_commit.get((partition.topic, partition.partition), -math.inf)):
-                raise UnavailableError(
-                    f"Kafka has lost offset {known} of {partition.topic}[{partition.partition}], which this worker "
-                    "committed; going on from an earlier one would double records"
-                )
-        return [partition for partition in found if (partition.topic, partition.partition) in partitions]
+        return found
 
     def partition_count(self, topic: str) -> int:
         found = self._patiently(lambda seconds: self._consumer.list_topics(topic, seconds)).topics[topic]
@@ -131,12 +126,16 @@ class Session:
         self._consumer.assign([TopicPartition(*partition, at.offset) for partition, at in unfinished.items()])
         self._has_one_topic = len({topic for topic, _ in unfinished}) == 1
 
+    def pause_reading(self) -> None:
+        self._consumer.assign([])
+
     def poll(self, most: int, wait_seconds: float, linger_seconds: float) -> Batch:
         """Wait for a first record, then linger for more. Empty after a rebalance, whatever was read during it."""
         assert not self.has_uncommitted_output
         messages = self._consumer.consume(1, wait_seconds)
         if messages and not self.was_disturbed:
             messages += self._consumer.consume(most, 0 if messages[0].error() else linger_seconds)
+        self._check_ids(_IDS_HOLD_SECONDS if messages else _IDLE_IDS_HOLD_SECONDS)
         batch = Batch()
         if not self.was_disturbed:
             for partition, run in _runs(messages, self._has_one_topic):
@@ -144,14 +143,23 @@ class Session:
         return batch
 
     def measure_lag(self) -> int:
-        ends = {
-            partition: self._consumer.get_watermark_offsets(TopicPartition(*partition), cached=True)[1]
-            for partition, at in self.positions.items()
-            if not at.at_end and not at.is_finished
-        }
-        for partition, end in ends.items():
-            self.positions[partition].note_end(end)
-        return sum(max(0, (self.positions[p].stop or end) - self.positions[p].offset) for p, end in ends.items())
+        """Records not yet read, with those that an open transaction upstream holds back."""
+        for partition, at in self.positions.items():
+            at.note_end(at.offset if at.is_finished else self._end_of(partition))
+        return sum(at.unread for at in self.positions.values())
+
+    def is_drained(self, partition: Partition) -> bool:
+        """Whether all that the partition holds has been read. Reaching an open transaction looks like its end too."""
+        at = self.positions[partition]
+        return at.is_finished or (at.at_end and self._end_of(partition) <= at.offset)
+
+    def _end_of(self, partition: Partition) -> int:
+        return int(self._consumer.get_watermark_offsets(TopicPartition(*partition), cached=True)[1])
+
+    def commit_key(self, partition: Partition | None = None) -> bytes:
+        """A key for records to the next stage, by which a backup tells which commit they belong to."""
+        partition = partition or next(iter(self.positions))
+        return positions.commit_key(self._membership.stage, partition, self.positions[partition].commits + 1)
 
     def send(self, topic: str, value: bytes | None, key: bytes | None = None, partition: int = 0) -> None:
         """Add a record to the next commit. No transaction opens yet, so slow work cannot time one out."""
@@ -177,7 +185,9 @@ class Session:
         # 1. At least one offset goes with every transaction: the group fences a worker that it has dropped by it.
         moved = self.uncommitted or dict([next(iter(self.positions.items()))])
         offsets = [TopicPartition(*partition, at.offset, at.note) for partition, at in moved.items()]
-        # 2. Open the transaction, and produce what was sent.
+        # 2. Open the transaction, and produce what was sent, with the position of every partition that is held.
+        places: dict[Partition, Place] = {partition: at.next_place() for partition, at in self.positions.items()}
+        self.send(*positions.record(self._settings, self._membership.stage, self._membership.epoch, places))
         produce, outbox, self._outbox = self.begin(), self._outbox, []
         for record in outbox:
             produce(*record)
@@ -188,9 +198,9 @@ class Session:
         self._patiently(self._producer.commit_transaction)
         self._in_transaction, self.committed_at = False, time.monotonic()
         self._vitals.commits += 1
-        for at in moved.values():
+        for at in self.positions.values():
             at.committed = at.offset, at.note
-        self.last_commit = {partition: at.offset for partition, at in self.positions.items()}
+            at.commits += 1
 
     def _advance(self, partition: Partition, run: list[Message], batch: Batch) -> None:
         at = self.positions.get(partition)
@@ -217,11 +227,12 @@ class Session:
         at = self.positions.get(partition)
         if error.code() == KafkaError._PARTITION_EOF and at:
             at.reached_end_at = time.monotonic()
-        elif error.code() == KafkaError._AUTO_OFFSET_RESET and at and at.offset >= at.backlog_until:
-            raise StoredDataError(f"offset {at.offset} of {partition[0]}[{partition[1]}] is gone from Kafka: {MEND}")
+        elif error.code() == KafkaError._AUTO_OFFSET_RESET:
+            self.out_of_range.add(partition)
+            raise KafkaException(KafkaError(error.code(), f"{partition[0]}[{partition[1]}]: {error.str()}"))
         elif error.code() in clients.REFUSALS:
             raise clients.refusal(message, self._settings)
-        elif error.fatal() or error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError._MAX_POLL_EXCEEDED):
+        elif error.fatal() or error.code() == KafkaError._MAX_POLL_EXCEEDED:
             raise KafkaException(error)
 
     def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
@@ -241,18 +252,10 @@ class Session:
                 may_pass = error.retriable() or (
                     error.code() == KafkaError._TIMED_OUT and not error.txn_requires_abort()
                 )
-                if not may_pass or self._is_stopping() or time.monotonic() > deadline:
+                if not may_pass or self._membership.is_stopping() or time.monotonic() > deadline:
                     raise
                 self._vitals.turned_at = time.time()
                 time.sleep(0.05)
-
-
-def unread(run: list[Message], next_offset: int) -> list[Message]:
-    """Without any record that was delivered before. Around a change of leader, librdkafka can fetch some again."""
-    offsets: list[Any] = [next_offset - 1, *map(Message.offset, run)]
-    if all(map(lt, offsets, offsets[1:])):
-        return run
-    return list(compress(run, map(lt, accumulate(offsets, max), offsets[1:])))
 
 
 def _abandonable(call: Callable[..., object], *arguments: Any) -> None:

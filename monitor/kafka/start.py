@@ -1,50 +1,81 @@
-"""Where a deployment began. The record divides the predictions topic into a backlog to learn from and the live part."""
+"""The control record: where a deployment began, on which topics, and under which settings."""
 
 import time
-from typing import Any
+from collections.abc import Mapping
+from typing import ClassVar, Literal
 
-from confluent_kafka import KafkaError, KafkaException, TopicPartition
-from confluent_kafka.admin import AdminClient, OffsetSpec
+from confluent_kafka import TopicPartition
+from confluent_kafka.admin import AdminClient
 from msgspec import Struct
+from msgspec.structs import replace
 
-from monitor.errors import CalmonError, StoredDataError, UsageError
+from monitor.errors import CalmonError, StoredDataError, UnavailableError, UsageError
 from monitor.kafka import clients
+from monitor.kafka.agreement import check_agreement, differences, reading_settings, running_group, shared_settings
+from monitor.kafka.offsets import Partition, offsets_of, topic_ids
+from monitor.kafka.positions import Place, TopicCheckpoints, by_partition, by_topic
 from monitor.kafka.tail import read_to_end
-from monitor.kafka.topics import names
-from monitor.settings import DAY_MS, Settings
+from monitor.kafka.topics import Layout, names
+from monitor.settings import Settings
 from monitor.storage import wire
 
-Partition = tuple[str, int]
 MEND = "stop every worker and run `calmon rebuild`"
+Origins = dict[str, dict[Partition, Place]]  # by stage
 
 
 class Start(Struct):
     """Of the records with the highest generation, the first stands, so workers that start together agree."""
 
+    stored_as: ClassVar = "Start"
     generation: int
+    epoch: int  # a rebuild or a restore begins a new one, in which the stages start from `origins`
     at_ms: int
     step_ms: int
     shards: int
     predictions: str
     outcomes: str
-    live_from: list[int]  # by partition of the predictions topic
-    outcomes_then: list[int]  # where each partition of the outcomes topic ended
-    earliest: dict[str, list[int]]  # by topic and partition
+    topic_ids: dict[str, str]
+    origins: dict[str, dict[str, TopicCheckpoints]]  # by stage and topic
+    live_from: list[int]  # by partition: earlier predictions are a backlog, to learn from and not to emit
+    promised_from: dict[str, list[int]]  # earlier records were there at the first start, and are not missed if they go
+    is_from_format_1: bool = False  # whose workers keep their positions only in the groups
+    agreed: dict[str, str] = {}  # the settings that the workers share
+    rollout: str = ""
+    learned_with: dict[str, str] = {}  # the settings by which the first records were read
+    unfinished: Literal["rebuild", "restore"] | None = None  # no worker starts meanwhile
+    trims: list[tuple[str, int, int]] = []  # what an unfinished rebuild has yet to delete: topic, partition, offset
 
-    @property
-    def is_fresh(self) -> bool:
-        """Too young for offsets to have expired. A worker commits each offset as soon as it holds the partition."""
-        return time.time() * 1000 - self.at_ms < DAY_MS
+    def backlog_end(self, number: int, topic_id: str) -> int:
+        return self._in_first_topic(self.live_from, (self.predictions, number), topic_id)
 
-    def first_offset(self, partition: Partition, live: bool) -> int:
-        """Where to begin a partition that has no committed offset."""
+    def first_promised(self, partition: Partition, topic_id: str) -> int:
+        return self._in_first_topic(self.promised_from[partition[0]], partition, topic_id)
+
+    def _in_first_topic(self, offsets: list[int], partition: Partition, topic_id: str) -> int:
+        """0 for a partition that has been added since, or whose topic has been made again."""
         topic, number = partition
-        offsets = self.live_from if live else self.earliest.get(topic, [])
-        if number >= len(offsets):
-            return 0  # added since
-        if not self.is_fresh:
-            raise StoredDataError(f"the offset of {topic}[{number}] has expired or was deleted: {MEND}")
-        return offsets[number]
+        return offsets[number] if number < len(offsets) and self.topic_ids.get(topic, topic_id) == topic_id else 0
+
+    def needs_groups(self, settings: Settings, ids: Mapping[str, str]) -> bool:
+        """Whether the groups may know of commits that the positions topic does not."""
+        topic = names(settings).positions
+        return self.is_from_format_1 or self.topic_ids.get(topic) != ids.get(topic)
+
+    def place(
+        self, settings: Settings, stage: str, in_group: TopicPartition, stored: Place | None, ids: Mapping[str, str]
+    ) -> Place:
+        """Where a stage last stood, given its group's offset and its newest record in the positions topic."""
+        topic, number = in_group.topic, in_group.partition
+        origin = by_partition(self.origins[stage]).get((topic, number))
+        place = stored or origin or Place(ids.get(topic, ""), 0)
+        if not self.needs_groups(settings, ids) or not place.is_in(ids.get(topic, "")):
+            return place
+        if in_group.offset < 0 and origin and not stored:
+            raise StoredDataError(f"the position in {topic}[{number}] has expired or was deleted: {MEND}")
+        note = in_group.metadata or ""
+        if (in_group.offset, int(note or 0)) > (place.offset, int(place.note or 0)):
+            return place._replace(offset=in_group.offset, note=note, unread=0)
+        return place
 
 
 def read_start(settings: Settings) -> Start | None:
@@ -52,19 +83,33 @@ def read_start(settings: Settings) -> Start | None:
     return max(starts, key=lambda start: start.generation, default=None)
 
 
-def ensure_start(settings: Settings, admin: AdminClient, shards: int) -> Start:
-    start = read_start(settings)
-    if start is None:
-        live_from = offsets_of(admin, settings.predictions, latest=settings.emit_from == "latest")
-        write_start(settings, admin, 0, shards, live_from)
+def write_start(settings: Settings, start: Start) -> None:
+    clients.send_now(settings, names(settings).control, wire.pack(start))
+
+
+def ensure_start(settings: Settings, admin: AdminClient, layout: Layout) -> Start:
+    """The record that this worker may run under. It writes one where there is none, or its settings are new."""
+    while True:
         start = read_start(settings)
-        assert start is not None
-    check_start(settings, start, shards)
-    return start
+        if start is None:
+            ids = known_topic_ids(settings, admin) if layout.trims else {}
+            write_start(settings, first_start(settings, admin, layout.shards, ids))
+            continue
+        check_start(settings, start, layout.shards)
+        ours = shared_settings(settings)
+        if differences(start.agreed, ours) and running_group(settings, admin):
+            check_agreement(settings, start)
+        if start.agreed == ours and settings.rollout in ("", start.rollout):
+            return start
+        if not start.topic_ids and layout.trims:
+            start = _with_ids(start, known_topic_ids(settings, admin))
+        start = replace(start, generation=start.generation + 1, agreed=ours, rollout=settings.rollout)
+        write_start(settings, replace(start, learned_with=start.learned_with or reading_settings(settings)))
 
 
 def check_start(settings: Settings, start: Start, shards: int) -> None:
     """Refuse settings that the stored state cannot go on under."""
+    check_finished(start)
     fixed = {
         "time.step": (f"{start.step_ms}ms", f"{int(settings.time.step)}ms"),
         "the predictions topic": (start.predictions, settings.predictions),
@@ -76,35 +121,67 @@ def check_start(settings: Settings, start: Start, shards: int) -> None:
             raise UsageError(f"{what} was {then} when {settings.name} first ran and is {now} now: undo that, or {MEND}")
 
 
-def write_start(settings: Settings, admin: AdminClient, generation: int, shards: int, live_from: list[int]) -> None:
+def check_still_current(settings: Settings, start: Start) -> None:
+    """While a worker was out of its groups, others may have begun with other settings, or a rebuild been run."""
+    newest = read_start(settings) or start
+    if newest.epoch != start.epoch:
+        raise CalmonError(f"{settings.name} has been rebuilt since this worker started: start it again")
+    check_agreement(settings, newest)
+
+
+def check_finished(start: Start) -> None:
+    if start.unfinished:
+        raise UnavailableError(f"`calmon {start.unfinished}` has not finished; if it was interrupted, run it again")
+
+
+def known_topic_ids(settings: Settings, admin: AdminClient) -> dict[str, str]:
     topics = names(settings)
-    read = (settings.predictions, settings.outcomes, topics.rows, topics.sums)
-    earliest = {topic: offsets_of(admin, topic, latest=False) for topic in read}
-    ends = live_from, offsets_of(admin, settings.outcomes, latest=True)
-    start = Start(generation, int(time.time() * 1000), int(settings.time.step), shards, *read[:2], *ends, earliest)
-    clients.send_now(settings, topics.control, wire.pack(start))
+    return topic_ids(
+        settings, admin, (settings.predictions, settings.outcomes, topics.rows, topics.sums, topics.positions)
+    )
 
 
-def offsets_of(admin: AdminClient, topic: str, latest: bool) -> list[int]:
-    """The first offset of each partition, or the next to be written."""
-    count = len(admin.list_topics(topic, clients.TIMEOUT_SECONDS).topics[topic].partitions)
-    return [offset_of(admin, (topic, number), latest) for number in range(count)]
+def _with_ids(start: Start, ids: dict[str, str]) -> Start:
+    origins = {
+        stage: {topic: replace(checkpoints, topic_id=ids.get(topic, "")) for topic, checkpoints in topics.items()}
+        for stage, topics in start.origins.items()
+    }
+    return replace(start, topic_ids=ids, origins=origins)
 
 
-def offset_of(admin: AdminClient, partition: Partition, latest: bool) -> int:
-    """The admin client asks with read_uncommitted, so the latest is the high watermark, not the last stable offset."""
-    spec: Any = OffsetSpec.latest() if latest else OffsetSpec.earliest()  # type: ignore[no-untyped-call]
-    deadline = time.monotonic() + clients.TIMEOUT_SECONDS
-    while True:
-        (answer,) = admin.list_offsets({TopicPartition(*partition): spec}, request_timeout=5).values()
-        try:
-            if (offset := int(clients.result_of(answer).offset)) < 0:  # what a broker that went away mid-request leaves
-                raise KafkaException(KafkaError(KafkaError._TRANSPORT, f"no offset for topic {partition[0]}"))
-            return offset
-        except KafkaException as exception:
-            if exception.args[0].code() in clients.REFUSALS:
-                raise CalmonError(f"not allowed to describe topic {partition[0]}") from None
-            if time.monotonic() > deadline:
-                raise
-        time.sleep(0.1)
-        admin.list_topics(partition[0], clients.TIMEOUT_SECONDS)  # nothing else refreshes a stale leader
+def first_start(settings: Settings, admin: AdminClient, shards: int, ids: dict[str, str]) -> Start:
+    """Learn from all that the inputs hold, and serve as `emit_from` says."""
+    topics, predictions, outcomes = names(settings), settings.predictions, settings.outcomes
+    live_from = offsets_of(admin, predictions, latest=settings.emit_from == "latest")
+    outcomes_end = offsets_of(admin, outcomes, latest=True)
+    origins = {
+        "calibrate": places_at(predictions, live_from, ids),
+        # From 0 and not the first offset, so that the intake sees where earlier outcomes are gone.
+        "intake": places_at(predictions, [0] * len(live_from), ids) | places_at(outcomes, [0] * len(outcomes_end), ids),
+        "join": places_at(topics.rows, offsets_of(admin, topics.rows, latest=False), ids),
+        "judge": places_at(topics.sums, offsets_of(admin, topics.sums, latest=False), ids),
+    }
+    return Start(
+        generation=0,
+        epoch=0,
+        at_ms=int(time.time() * 1000),
+        step_ms=int(settings.time.step),
+        shards=shards,
+        predictions=predictions,
+        outcomes=outcomes,
+        topic_ids=ids,
+        origins=stored_origins(origins),
+        live_from=live_from,
+        promised_from={predictions: live_from, outcomes: outcomes_end},
+        agreed=shared_settings(settings),
+        rollout=settings.rollout,
+        learned_with=reading_settings(settings),
+    )
+
+
+def places_at(topic: str, offsets: list[int], ids: Mapping[str, str]) -> dict[Partition, Place]:
+    return {(topic, number): Place(ids.get(topic, ""), offset) for number, offset in enumerate(offsets)}
+
+
+def stored_origins(origins: Origins) -> dict[str, dict[str, TopicCheckpoints]]:
+    return {stage: by_topic(places) for stage, places in origins.items()}

@@ -1,18 +1,23 @@
-"""Reading a one-partition topic from its start, outside any group."""
+"""Reading calmon's own topics outside any group."""
 
 import time
 from collections.abc import Iterator
 from contextlib import closing
+from itertools import accumulate, compress
+from operator import lt
+from typing import Any
 
 from confluent_kafka import KafkaError, Message, TopicPartition
 
 from monitor.calibrators.registry import Registry, pool_of
-from monitor.errors import CalmonError
+from monitor.errors import UnavailableError
 from monitor.kafka import clients
+from monitor.kafka.offsets import Partition
 from monitor.kafka.topics import names
 from monitor.settings import Settings
 
-_PATIENCE_SECONDS = 30
+_PATIENCE_SECONDS = 30  # longer than a killed worker's open transaction hides later records
+WIDE_FETCHES = {"max.partition.fetch.bytes": 4 * 2**20, "queued.max.messages.kbytes": 4096, "fetch.wait.max.ms": 20}
 
 
 class Tail:
@@ -49,15 +54,50 @@ class Tail:
                 deadline = time.monotonic() + _PATIENCE_SECONDS
                 yield from records
             elif time.monotonic() > deadline:
-                raise CalmonError(f"topic {min(self._unfinished)} could not be read: the broker does not answer")
+                raise UnavailableError(f"topic {min(self._unfinished)} could not be read: the broker does not answer")
 
     def close(self) -> None:
         self._consumer.close()
 
 
-def read_to_end(settings: Settings, topic: str) -> Iterator[Message]:
-    with closing(Tail(settings, topic, wait_ms=20)) as tail:
+def read_to_end(settings: Settings, *topics: str) -> Iterator[Message]:
+    with closing(Tail(settings, *topics, wait_ms=20)) as tail:
         yield from tail.to_end()
+
+
+def read_range(settings: Settings, partition: Partition, first: int, end: int) -> Iterator[list[Message]]:
+    """The committed records at offsets [first, end), in batches, some of them empty.
+
+    It waits for any transaction in that range to end, so what it gives is final.
+    """
+    if first >= end:
+        return
+    with closing(clients.consumer(settings, WIDE_FETCHES)) as reader:
+        reader.assign([TopicPartition(*partition, first)])
+        position, heard_at = first, time.monotonic()
+        while position < end:
+            records, reached = [], position
+            for message in reader.consume(1, 0.2) + reader.consume(500, 0):
+                if (error := message.error()) is None:
+                    records.append(message)
+                    reached = max(reached, (message.offset() or 0) + 1)
+                elif error.code() == KafkaError._PARTITION_EOF:
+                    reached = max(reached, message.offset() or 0)
+                elif error.code() in clients.REFUSALS:
+                    raise clients.refusal(message, settings)
+            if reached == position and time.monotonic() - heard_at > _PATIENCE_SECONDS:
+                raise UnavailableError(f"topic {partition[0]} could not be read: the broker does not answer")
+            yield [message for message in unread(records, position) if (message.offset() or 0) < end]
+            if reached > position:
+                position, heard_at = reached, time.monotonic()
+
+
+def unread(run: list[Message], next_offset: int) -> list[Message]:
+    """Without any record that was delivered before. Around a change of leader, librdkafka can fetch some again."""
+    offsets: list[Any] = [next_offset - 1, *map(Message.offset, run)]
+    if all(map(lt, offsets, offsets[1:])):
+        return run
+    return list(compress(run, map(lt, accumulate(offsets, max), offsets[1:])))
 
 
 class RegistryFeed:

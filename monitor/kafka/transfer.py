@@ -12,7 +12,7 @@ from monitor.arrays import Ints
 from monitor.errors import CalmonError
 from monitor.kafka import clients
 from monitor.kafka.arrivals import Arrivals
-from monitor.kafka.start import offset_of
+from monitor.kafka.offsets import offset_of
 from monitor.kafka.topics import create_topics, partition_counts
 from monitor.records.fields import BACKFILL_HEADER, SIDES, Side
 from monitor.records.logs.backfill import Record

@@ -6,6 +6,7 @@ Sharing the interpreter lock with a refit or a restore would show in every predi
 import gc
 import logging
 import os
+import re
 import signal
 import time
 from collections.abc import Callable
@@ -18,8 +19,9 @@ from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 from msgspec.structs import replace
 
-from monitor.errors import CalmonError
+from monitor.errors import CalmonError, UnavailableError
 from monitor.kafka import clients
+from monitor.kafka.agreement import DisagreementError
 from monitor.kafka.board import Board
 from monitor.kafka.intake import Intake
 from monitor.kafka.joining import Joining
@@ -29,7 +31,7 @@ from monitor.kafka.loop import Context, Loop, Task
 from monitor.kafka.memory import MemoryTrimmer
 from monitor.kafka.start import Start, ensure_start
 from monitor.kafka.tail import Tail
-from monitor.kafka.topics import Layout, ensure_topics, names
+from monitor.kafka.topics import Layout, MissingTopicError, ensure_topics, names, partition_counts
 from monitor.report.document import Report
 from monitor.report.vitals import Vitals
 from monitor.settings import Settings
@@ -38,6 +40,7 @@ from monitor.storage import wire
 
 log = logging.getLogger(__name__)
 _PROBE_SECONDS = 5
+_RETRY_SECONDS = 2
 _STOP_SECONDS = 20  # within Kubernetes' 30 seconds of grace
 _BACKGROUND_NICENESS = 5
 
@@ -48,7 +51,7 @@ class Worker:
     def __init__(self, settings: Settings) -> None:
         self.stopping = Event()
         self._settings = settings
-        self._board, self._has_report = Board(settings), False
+        self._board = Board(settings)
         self._live = Vitals(turned_at=time.time(), restoring=True)
         self._tasks: list[Task] = []
         self._threads: list[Thread] = []
@@ -63,16 +66,56 @@ class Worker:
         os.nice(_BACKGROUND_NICENESS)  # where cores are short, live predictions come first
 
     def start(self, brokers: str | None = None, layout: Layout | None = None) -> None:
-        """Check the cluster and start the loops. `brokers` and `layout` are for a broker that cannot be asked."""
+        """Wait for the cluster, check it and start the loops, unless asked to stop first.
+
+        `brokers` and `layout` are for a broker that cannot be asked.
+        """
         settings = self._settings = replace(self._settings, brokers=brokers or self._settings.brokers)
-        admin = clients.connect(settings)
-        layout = layout or ensure_topics(settings, admin)
-        context = Context(settings, layout, ensure_start(settings, admin, layout.shards))
-        self._pipe.send_bytes(wire.pack((settings.brokers, layout, context.start)))
-        self._tasks = [Intake(context), Joining(context), Judging(context)]
+        if (reached := self._wait_for_cluster(layout)) is None:
+            return
+        admin, context = reached
+        self._live.waiting = None
+        self._pipe.send_bytes(wire.pack((settings.brokers, context.layout, context.start)))
+        self._tasks = [Intake(context), Joining(context, self._board), Judging(context)]
         self._threads = [_in_background(Loop(task, self.stopping).run, task.name) for task in self._tasks]
         self._threads.append(_in_background(self._follow_reports, "reports"))
         _in_background(lambda: self._probe(admin), "probe")
+
+    def _wait_for_cluster(self, layout: Layout | None) -> tuple[AdminClient, Context] | None:
+        """Wait out what may pass by itself, and say why in the log and the vitals."""
+        settings, disagreed_at = self._settings, None
+        # A killed worker stays in its groups for this long, and is no reason to refuse its successor.
+        lingers_seconds = int(settings.kafka.get("session.timeout.ms", 10_000)) / 1000 + _RETRY_SECONDS
+        while not self.stopping.is_set():
+            try:
+                admin = clients.connect(settings)
+                found = layout or self._check_topics(admin)
+                return admin, Context(settings, found, ensure_start(settings, admin, found))
+            except DisagreementError as error:
+                disagreed_at, cause = disagreed_at or time.monotonic(), str(error)
+                if time.monotonic() - disagreed_at > lingers_seconds:
+                    raise
+            except UnavailableError as error:
+                cause = str(error)
+            except KafkaException as exception:
+                cause = clients.describe(exception.args[0], settings)
+                if exception.args[0].code() in clients.REFUSALS:
+                    raise CalmonError(cause) from None
+            if _kind_of(cause) != _kind_of(self._live.waiting or ""):
+                log.warning("worker %s waits: %s", settings.name, cause)
+            self._live.waiting, self._live.turned_at = cause, time.time()
+            self.stopping.wait(_RETRY_SECONDS)
+        return None
+
+    def _check_topics(self, admin: AdminClient) -> Layout:
+        """A missing topic is a mistake in the settings at a first start, and later one that is being made again."""
+        settings = self._settings
+        try:
+            return ensure_topics(settings, admin)
+        except MissingTopicError as error:
+            if partition_counts(admin, settings, [names(settings).control]):
+                raise
+            raise CalmonError(str(error)) from None
 
     def supervise(self, seconds: float) -> None:
         """Listen to the live process for a while. The worker ends with it, but outlasts any other stage."""
@@ -100,14 +143,14 @@ class Worker:
         return self._board.history(stream)
 
     def has_report(self) -> bool:
-        return self._has_report
+        return self._board.is_complete
 
     def vitals(self) -> dict[str, Vitals]:
         broker_up = time.monotonic() - self._broker_seen_at < 3 * _PROBE_SECONDS
         loops = {Live.name: self._live, **{task.name: task.vitals for task in self._tasks}}
         loops = {name: replace(vitals, broker_up=broker_up) for name, vitals in loops.items()}
         if Judging.name in loops:
-            loops[Judging.name].restoring |= not self._has_report
+            loops[Judging.name].restoring |= not self._board.is_complete
         return loops
 
     def _follow_reports(self) -> None:
@@ -116,7 +159,7 @@ class Worker:
             while not self.stopping.is_set():
                 for message in tail.poll(0.5):
                     self._board.take(message)
-                self._has_report = tail.has_reached_end
+                self._board.is_complete = tail.has_reached_end
 
     def _probe(self, admin: AdminClient) -> None:
         while True:
@@ -126,6 +169,11 @@ class Worker:
                 self._broker_seen_at = time.monotonic()
             if self.stopping.wait(_PROBE_SECONDS / 2):
                 return
+
+
+def _kind_of(cause: str) -> str:
+    """Without the times and counts that differ from one try to the next."""
+    return re.sub(r"\d+|\(after [^)]*\)", "", cause)
 
 
 def _in_background(work: Callable[[], None], name: str) -> Thread:

@@ -9,6 +9,7 @@ from monitor.report.cause import Cause, Change
 
 State = Literal["warming_up", "ok", "drifting", "stale"]
 Kind = Literal["overconfident", "underconfident", "too_high", "too_low", "reshaped", "resolution_lost"]
+Ending = Literal["recovery", "accept", "rebuild", "delete", "rename"]
 Direction = Literal["overconfident", "underconfident", "too_high", "too_low"]
 
 
@@ -27,7 +28,7 @@ class Incident(Struct, kw_only=True):
     paged_at: datetime
     onset: datetime
     cleared_at: datetime | None = None
-    ended_by: Literal["recovery", "accept"] | None = None
+    ended_by: Ending | None = None
     paged: bool = True  # False where a backfill found it already over
     kind: Kind
     size_points: float  # root mean square shift of the observed rate, in points of probability

@@ -14,6 +14,7 @@ NoticeCode = Literal[
     "one_class",
     "low_coverage",
     "outcomes_stopped",
+    "outcomes_lost",
     "executed_only",
     "mixed_models",
     "mix_changed",

@@ -1,6 +1,7 @@
 """Stage 2: one shard of the join of forecasts with outcomes. Either may come first; one outcome resolves many."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
+from typing import ClassVar
 
 import numpy as np
 from msgspec import Struct
@@ -12,14 +13,16 @@ from monitor.records.values import ANNULLED
 from monitor.settings import HOUR_MS, MINUTE_MS, Settings
 from monitor.stages import sampling
 from monitor.stages.labels import BYTES_PER_LABEL, LabelTable
-from monitor.stages.parcels import Mark, Parcel, Tally
+from monitor.stages.marks import InputClock
+from monitor.stages.names import matches
+from monitor.stages.parcels import Order, Parcel, Tally
 from monitor.stages.rowstore import GONE, MOST_ROWS, RowChanges, RowStore, concatenated
 from monitor.stages.tallying import PairObserver, Tallying
 from monitor.stats.history import EXECUTION_UNKNOWN
 from monitor.storage import wire
 
 # A row waits for its other half; then it is kept for join.dedupe, to recognise what is sent again or too late.
-WAITING, DONE, EXPIRED, ASSUMED = range(4)
+WAITING, DONE, EXPIRED, ASSUMED, UNOBSERVED = range(5)
 
 _BACKFILL_GRACE_SECONDS = 15  # an old forecast gets this long for its outcome to follow before silence counts
 _THIN_TO, _RECOVER_BELOW = 0.8, 0.5  # shares of the memory budget
@@ -31,25 +34,28 @@ _TALLIED_ROWS = 50_000  # at once: a row takes several times its own size while 
 
 
 class ShardChanges(Struct, array_like=True):
+    stored_as: ClassVar = "ShardChanges"
     labels: list[Label]
     forecasts: RowChanges
     outcomes: RowChanges
     level: int
+    outcomes_lost_until_ms: int
 
 
 class Shard:
-    def __init__(self, settings: Settings, number: int = 0) -> None:
+    def __init__(self, settings: Settings, number: int = 0, monitored: Container[str] = ()) -> None:
         self.budget_bytes: int = settings.join.max_memory
         self.on_pairs: PairObserver | None = None
         self._settings, self._join, self._number = settings, settings.join, number
         self._by_question = "question" in sources(settings, "predictions")
         share_bytes = settings.join.max_memory // settings.topics.partitions
         self._forecasts, self._outcomes = RowStore(FORECAST, share_bytes), RowStore(OUTCOME, share_bytes)
-        self._labels = LabelTable(settings.limits)
+        self._monitored = monitored
+        self._labels = LabelTable(settings.limits, monitored)
         self._thinned_level = 0
-        self._logged = (0, 0)  # labels, and the thinned level
-        self._marks: dict[str, Mark] = {}
-        self._sources = 0
+        self._outcomes_lost_until_ms = 0
+        self._logged = self._extent
+        self._clock = InputClock()
         self._sweep_at_ms = self._recover_at_ms = self._free_labels_at_ms = 0
         self._must_compact = False
 
@@ -71,8 +77,8 @@ class Shard:
         tally = Tallying(self._settings.time.step, now_ms, self._by_question, self.on_pairs)
         for parcel in parcels:
             tally.counts.update(parcel.counts)
-            self._marks.update((mark.source, mark) for mark in parcel.marks)
-            self._sources = max(self._sources, parcel.sources)
+            self._clock.note(parcel.marks, parcel.sources)
+            self._outcomes_lost_until_ms = max(self._outcomes_lost_until_ms, parcel.outcomes_lost_until_ms)
         forecasts = concatenated([parcel.forecasts for parcel in parcels], FORECAST)
         if len(forecasts):
             labels = [self._labels.numbers_of(p.labels)[p.forecasts["label"]] for p in parcels if len(p.forecasts)]
@@ -80,17 +86,25 @@ class Shard:
             self._take_forecasts(forecasts, tally)
         if len(outcomes := concatenated([parcel.outcomes for parcel in parcels], OUTCOME)):
             self._take_outcomes(outcomes, tally)
-        all_heard = len(self._marks) >= self._sources
-        if all_heard and self._marks and now_ms >= self._sweep_at_ms:
-            self._sweep(min(now_ms, *(mark.time_ms for mark in self._marks.values())) // 1000, tally)
+        for order in filter(None, (parcel.order for parcel in parcels)):
+            self._drop_streams(order, tally)
+        if now_ms >= self._sweep_at_ms and (clock_ms := self._clock.time_ms) is not None:
+            self._sweep(min(now_ms, clock_ms) // 1000, tally)
             self._sweep_at_ms = now_ms + int(len(self._forecasts.rows) * _SWEEP_MS_PER_ROW)
         self._fit_in_memory(now_ms, tally)
         if self._labels.is_filling_up and self._forecasts.gone and now_ms >= self._free_labels_at_ms:
             self._must_compact, self._free_labels_at_ms = True, now_ms + HOUR_MS
         result = tally.finish(self._labels.labels)
         result.shard, result.sample = self._number, sampling.rate_of(self._level)
-        result.behind = not all_heard or not all(mark.caught_up for mark in self._marks.values())
+        result.behind = self._clock.is_behind
         return result
+
+    def waiting(self) -> Tally:
+        """The forecasts that wait now, as the sums that they add to their streams."""
+        tally, rows = Tallying(self._settings.time.step, 0, self._by_question), self._forecasts.rows
+        for part in _in_parts(rows, np.flatnonzero(rows["state"] == WAITING)):
+            tally.released(part, sign=-1)
+        return tally.finish(self._labels.labels)
 
     @property
     def _level(self) -> int:
@@ -138,11 +152,13 @@ class Shard:
 
     def _reopen(self, forecasts: Array, outcomes: Array, tally: Tallying) -> Mask:
         """Which matches may still pair. A real outcome that fell within the horizon replaces an assumed one."""
-        timely = (forecasts["state"] == ASSUMED) & (outcomes["time"] <= forecasts["time"] + (self._join.horizon or 0))
-        if timely.any():
-            assumed = forecasts.compress(timely)
-            tally.paired(assumed, self._silence(assumed), sign=-1)
-        open_: Mask = timely | (forecasts["state"] == WAITING)
+        state = forecasts["state"]
+        timely = np.isin(state, (ASSUMED, UNOBSERVED))
+        timely &= outcomes["time"] <= forecasts["time"] + (self._join.horizon or 0)
+        assumed = forecasts.compress(timely & (state == ASSUMED))
+        tally.paired(assumed, self._silence(assumed), sign=-1)
+        tally.unobserved(forecasts.compress(timely & (state == UNOBSERVED)), sign=-1)
+        open_: Mask = timely | (state == WAITING)
         tally.counts["late"] += len(np.unique(outcomes["key"][~open_]))
         return open_
 
@@ -172,9 +188,13 @@ class Shard:
             due = np.flatnonzero(
                 (rows["state"] == WAITING) & settled & (rows["time"] <= clock_seconds * 1000 - horizon)
             )
-            for part in _in_parts(rows, due):
+            # The report of a forecast that came before a gap in the outcomes ended may have been in that gap.
+            is_in_doubt = rows["touched"][due] < -(-self._outcomes_lost_until_ms // 1000)
+            for part in _in_parts(rows, due[~is_in_doubt]):
                 self._resolve(part, self._silence(part), tally)
-            self._forecasts.update(due, ASSUMED, clock_seconds)
+            for part in _in_parts(rows, due[is_in_doubt]):
+                tally.unobserved(part)
+            self._forecasts.update(due, np.where(is_in_doubt, UNOBSERVED, ASSUMED), clock_seconds)
         else:
             due = _older(rows, clock_seconds - self._join.max_wait // 1000, waiting=True)
             for part in _in_parts(rows, due):
@@ -184,6 +204,17 @@ class Shard:
         self._outcomes.forget(_older(self._outcomes.rows, clock_seconds - self._join.max_wait // 1000, waiting=True))
         for store in (self._forecasts, self._outcomes):
             store.forget(_older(store.rows, clock_seconds - self._join.dedupe // 1000, waiting=False))
+
+    def _drop_streams(self, order: Order, tally: Tallying) -> None:
+        """Forget the forecasts of deleted streams. The compaction that follows frees their labels."""
+        rows = self._forecasts.rows
+        names = (label.stream for label in self._labels.labels)
+        is_deleted = np.array([matches(order.stream, name) and name not in order.spared for name in names], np.bool_)
+        slots = np.flatnonzero(is_deleted[rows["label"]] & (rows["state"] != GONE))
+        waiting = int(np.count_nonzero(rows["state"][slots] == WAITING))
+        tally.counts.update(pending=-waiting, expired=waiting)
+        self._forecasts.forget(slots)
+        self._must_compact |= bool(is_deleted.any())
 
     def _fit_in_memory(self, now_ms: int, tally: Tallying) -> None:
         rows = max(len(self._forecasts.rows), len(self._outcomes.rows))
@@ -224,15 +255,15 @@ class Shard:
         used = np.bincount(column, minlength=len(labels)) > 0
         if not used.all():
             column[:] = (used.cumsum() - 1)[column]
-            self._labels = LabelTable(self._settings.limits, [labels[i] for i in np.flatnonzero(used).tolist()])
+            kept = [labels[i] for i in np.flatnonzero(used).tolist()]
+            self._labels = LabelTable(self._settings.limits, self._monitored, kept)
         self._must_compact = False
 
     def changes(self) -> bytes | None:
-        labels, level = self._labels.labels[self._logged[0] :], self._thinned_level
-        changes = ShardChanges(labels, self._forecasts.changes(), self._outcomes.changes(), level)
-        changed = labels or changes.forecasts or changes.outcomes or level != self._logged[1]
-        self._logged = len(self._labels.labels), level
-        return wire.pack(changes) if changed else None
+        labels, forecasts, outcomes = self._labels.labels, self._forecasts.changes(), self._outcomes.changes()
+        logged, self._logged = self._logged, self._extent
+        changed = forecasts or outcomes or logged != self._logged
+        return self._record(labels[logged[0] :], forecasts, outcomes) if changed else None
 
     def snapshot(self) -> Iterator[bytes]:
         self.compact()
@@ -240,7 +271,7 @@ class Shard:
         forecasts, outcomes, labels = self._forecasts.rows, self._outcomes.rows, self._labels.labels
         for start in range(0, max(len(forecasts), len(outcomes), 1), _SNAPSHOT_ROWS):
             parts = (RowChanges.adding(rows[start : start + _SNAPSHOT_ROWS]) for rows in (forecasts, outcomes))
-            yield wire.pack(ShardChanges([] if start else labels, next(parts), next(parts), self._thinned_level))
+            yield self._record([] if start else labels, next(parts), next(parts))
 
     def load(self, record: bytes) -> None:
         changes = wire.unpack(record, ShardChanges)
@@ -248,6 +279,7 @@ class Shard:
         self._forecasts.load(changes.forecasts)
         self._outcomes.load(changes.outcomes)
         self._set_thinned_level(changes.level)
+        self._outcomes_lost_until_ms = changes.outcomes_lost_until_ms
 
     def loaded(self) -> None:
         self._forecasts.reindex()
@@ -257,7 +289,15 @@ class Shard:
     def _mark_logged(self) -> None:
         self._forecasts.mark_logged()
         self._outcomes.mark_logged()
-        self._logged = len(self._labels.labels), self._thinned_level
+        self._logged = self._extent
+
+    @property
+    def _extent(self) -> tuple[int, int, int]:
+        """What changes in the state apart from its rows."""
+        return len(self._labels.labels), self._thinned_level, self._outcomes_lost_until_ms
+
+    def _record(self, labels: list[Label], forecasts: RowChanges, outcomes: RowChanges) -> bytes:
+        return wire.pack(ShardChanges(labels, forecasts, outcomes, self._thinned_level, self._outcomes_lost_until_ms))
 
 
 def _repeats(store: RowStore, rows: Array, identity: str) -> tuple[Mask, Array]:

@@ -2,15 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from copy import deepcopy
+from typing import ClassVar
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from monitor.calibrators.registry import Record, Registry
-from monitor.report.drift import Incident
+from monitor.instants import to_datetime
+from monitor.report.drift import Ending, Incident
 from monitor.settings import Settings
 from monitor.stages.ledger import Ledger
-from monitor.stages.parcels import Tally
+from monitor.stages.names import StreamNames, matches
+from monitor.stages.parcels import Order, Tally
 from monitor.stages.steward import Members, Steward, StewardState
 from monitor.stages.stream import Stream
 from monitor.stages.watch import Watch, WatchState
@@ -42,12 +47,23 @@ class Learned(Struct, array_like=True, tag=4):
     steward: StewardState
 
 
-Entry = Entered | Watched | Published | Learned
+class Forgotten(Struct, array_like=True, tag=5):
+    stream: str
+
+
+Entry = Entered | Watched | Published | Learned | Forgotten | StreamNames
+
+
+class Journal(Struct, array_like=True):
+    stored_as: ClassVar = "Journal"
+    entries: list[Entry]
 
 
 class Decisions(Struct):
     calibrators: list[Record] = []
     incidents: list[tuple[str, Incident]] = []  # by stream: those that opened or ended
+    forgotten: list[Stream] = []  # these leave the report and the published history
+    to_shards: Order | None = None
 
 
 class Judge:
@@ -138,13 +154,76 @@ class Judge:
             self._log(Published(stream.name))
         return steps
 
-    def forget(self, name: str) -> None:
-        """Drop a stream for good. A snapshot must follow."""
+    def obey(self, order: Order, shard: int, shards: int, now_ms: int) -> Decisions:
+        """Carry out an order. `shard` is the one that sent it, if any did, and `shards` is how many there are."""
         self.ledger.post()
+        names, decisions = self.ledger.names, Decisions()
+        if order.action == "accept":
+            decisions = self.accept(order.stream, now_ms)
+        elif order.action == "republish":
+            for stream in self.streams.values():
+                self._republish(stream)
+        elif order.action == "rename":
+            decisions = self._rename(order.stream, order.new_name, now_ms)
+        elif order.action == "delete":
+            decisions = self.forget([name for name in self.streams if matches(order.stream, name)], "delete", now_ms)
+            spared = [alias for alias in names.aliases if matches(order.stream, alias)]
+            decisions.to_shards = replace(order, number=names.begin_deletion(order.stream, shards), spared=spared)
+        else:
+            names.confirm_deletion(order.number, shard)
+        self._log(deepcopy(names))
+        return decisions
+
+    def forget(self, names: list[str], why: Ending, now_ms: int) -> Decisions:
+        """Drop these streams for good, and end their incidents."""
+        self.ledger.post()
+        decisions = Decisions(forgotten=[self.streams[name] for name in names])
+        for stream in decisions.forgotten:
+            decisions.incidents += [(stream.name, ended(opened, why, now_ms)) for opened in stream.watch.open_incidents]
+            self._drop(stream.name)
+            self._log(Forgotten(stream.name))
+        return decisions
+
+    def _drop(self, name: str) -> None:
         del self.streams[name]
         self._judged_in.pop(name, None)
         self.ledger.counts.pop("streams_refused", None)
+        names = self.ledger.names
+        names.aliases = {alias: stream for alias, stream in names.aliases.items() if stream != name}
         self.needs_compaction = True
+
+    def _rename(self, old: str, new: str, now_ms: int) -> Decisions:
+        """The history and the incidents go on under the new name, and take in any sums that it has already."""
+        if old not in self.streams or old == new:
+            return Decisions()
+        stream, pool = self.streams[old], self._judged_in.get(old, old)
+        merged = [name for name in (old, new) if name in self.streams]
+        histories = [(self.streams[name].as_tally(), self.streams[name].arrived_ms) for name in merged]
+        names = deepcopy(self.ledger.names)
+        decisions = self.forget(merged, "rename", now_ms)
+        names.rename(old, new)
+        self.ledger.names.aliases = names.aliases
+        self._log(names)
+        renamed = self.ledger.stream(new)
+        for tally, arrived_ms in histories:
+            self.absorb(tally, arrived_ms)
+        self.ledger.post()
+        renamed.watch = Watch(self.settings, stream.watch.saved())
+        self._judged_in[new] = pool
+        self._log(Watched(new, renamed.watch.saved(), pool, renamed.changed_from))
+        decisions.incidents += [(new, incident) for incident in renamed.watch.open_incidents]
+        self.steward(pool).rename(old, new)
+        self._log(Learned(pool, self.steward(pool).saved()))
+        if (
+            pool == old
+        ):  # a pool is named after its stream by default, so the new name needs the table before its traffic
+            decisions.calibrators += self.steward(new).inherit(old, self.registry, now_ms, old)
+            self._log(Learned(new, self.steward(new).saved()))
+        return decisions
+
+    def _republish(self, stream: Stream) -> None:
+        stream.unpublished_steps = set(stream.history.by_step()[0].tolist())
+        self._log(Published(stream.name, set(stream.unpublished_steps)))
 
     def compact(self) -> None:
         self.ledger.post()
@@ -157,26 +236,32 @@ class Judge:
 
     def changes(self) -> bytes | None:
         entries, self._entries = self._entries, []
-        return wire.pack(entries) if entries else None
+        return wire.pack(Journal(entries)) if entries else None
 
     def snapshot(self) -> Iterator[bytes]:
         self.compact()
         self._entries = []
         tallies = [Tally(shard=shard, sample=sample) for shard, sample in self.ledger.samples.items()]
-        yield wire.pack([Entered(tally, 0) for tally in (Tally(counts=dict(self.ledger.counts)), *tallies)])
+        tallies.append(Tally(counts=dict(self.ledger.counts)))
+        yield _journal(self.ledger.names, *(Entered(tally, self.ledger.input_lost_ms) for tally in tallies))
         for name, stream in self.streams.items():
             watched = Watched(name, stream.watch.saved(), self._judged_in.get(name, name), stream.changed_from)
-            yield wire.pack([Entered(stream.as_tally(), stream.arrived_ms)])
-            yield wire.pack([watched, Published(name, stream.unpublished_steps)])
+            yield _journal(Entered(stream.as_tally(), stream.arrived_ms))
+            yield _journal(watched, Published(name, stream.unpublished_steps))
         for pool, steward in self._stewards.items():
-            yield wire.pack([Learned(pool, steward.saved())])
+            yield _journal(Learned(pool, steward.saved()))
 
     def load(self, record: bytes) -> None:
-        for entry in wire.unpack(record, list[Entry]):
+        for entry in wire.unpack(record, Journal).entries:
             if isinstance(entry, Entered):
                 self.ledger.enter(entry.tally, entry.now_ms)
             elif isinstance(entry, Learned):
                 self._stewards[entry.pool] = Steward(entry.pool, self.settings, entry.steward)
+            elif isinstance(entry, StreamNames):
+                self.ledger.names = entry
+            elif isinstance(entry, Forgotten):
+                self.ledger.post()
+                self._drop(entry.stream)
             else:
                 self.ledger.post()
                 stream = self.streams[entry.stream]
@@ -192,6 +277,15 @@ class Judge:
     def _log(self, entry: Entry) -> None:
         if self._entries is not None:
             self._entries.append(entry)
+
+
+def _journal(*entries: Entry) -> bytes:
+    return wire.pack(Journal(list(entries)))
+
+
+def ended(incident: Incident, why: Ending, now_ms: int) -> Incident:
+    """A copy that ends now, for an incident whose stream's state is going away."""
+    return replace(incident, cleared_at=max(to_datetime(now_ms), incident.paged_at), ended_by=why)
 
 
 def incident_record(stream: str, incident: Incident) -> bytes:

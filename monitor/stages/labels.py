@@ -1,6 +1,6 @@
 """Small numbers for the texts that rows carry, with limits, since someone will send a new text with every request."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
 
@@ -48,10 +48,10 @@ class Vocabulary:
 
 
 class LabelTable:
-    """The labels of one shard's rows."""
+    """The labels of one shard's rows. The streams in `monitored` always get one, however many others there are."""
 
-    def __init__(self, limits: LimitSettings, labels: Iterable[Label] = ()) -> None:
-        self._limits = limits
+    def __init__(self, limits: LimitSettings, monitored: Container[str], labels: Iterable[Label] = ()) -> None:
+        self._limits, self._monitored = limits, monitored
         self._index: dict[Label, int] = {}
         self._streams: dict[str, Vocabulary] = {}
         self.labels: list[Label] = []
@@ -73,7 +73,8 @@ class LabelTable:
 
     def _admit(self, label: Label) -> int:
         # The judge applies the limit itself. Shards meet streams in different orders, so each allows twice as many.
-        if label.stream not in self._streams and len(self._streams) >= 2 * self._limits.streams:
+        is_known = label.stream in self._streams or label.stream in self._monitored
+        if not is_known and len(self._streams) >= 2 * self._limits.streams:
             label = Label(OTHER, OTHER, "", "", "")
         label = Label(label.stream, *self._vocabulary(label.stream).admit(label[1:]))
         if label not in self._index:

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from monitor.arrays import Array
 from monitor.settings import Settings
 from monitor.stages.labels import OTHER
-from monitor.stages.parcels import Block, Sighting, Tally
+from monitor.stages.names import StreamNames
+from monitor.stages.parcels import INPUT_LOST, Block, Sighting, Tally
 from monitor.stages.stream import Stream
 from monitor.stats import episodes
 from monitor.stats.history import FIELDS, slice_cell
@@ -24,6 +25,8 @@ class Ledger:
         self.streams: dict[str, Stream] = {}
         self.counts: Counter[str] = Counter()
         self.samples: dict[int, float] = {}  # by shard
+        self.names = StreamNames()
+        self.input_lost_ms = 0  # when a loss was last reported
         self._settings = settings
         self._queued: dict[str, list[Block]] = defaultdict(list)
         self._queued_streams: dict[str, int] = {}  # the labels of queued blocks
@@ -31,7 +34,8 @@ class Ledger:
 
     def admit(self, tally: Tally) -> Tally:
         """The tally as it is to be counted: within the limits, and without episodes that no sample would keep."""
-        streams = [self._stream_for(sighting.label.stream) for sighting in tally.sightings]
+        names = [self.names.resolve(sighting.label.stream, tally.shard) for sighting in tally.sightings]
+        streams = list(map(self._stream_for, names, tally.sightings))
         sightings = [
             _relabelled(sighting, stream) for sighting, stream in zip(tally.sightings, streams, strict=True) if stream
         ]
@@ -42,7 +46,9 @@ class Ledger:
         ]
         if len(sightings) < len(streams):
             known = largest >= 0
-            counts = {**counts, "streams_refused": 1}
+            seen = zip(names, streams, tally.sightings, strict=True)
+            if any(name and not stream and sighting.has_forecasts for name, stream, sighting in seen):
+                counts = {**counts, "streams_refused": 1}
             blocks = [block.rows(np.flatnonzero(known[block.labels])) for block in blocks]
             blocks = [replace(block, labels=(known.cumsum() - 1)[block.labels]) for block in blocks]
         return replace(tally, sightings=sightings, blocks=blocks, counts=counts)
@@ -50,10 +56,12 @@ class Ledger:
     def enter(self, tally: Tally, now_ms: int) -> None:
         """Add an admitted tally. Its sums reach the histories at the next `post`."""
         self.counts.update(tally.counts)
+        if tally.counts.get(INPUT_LOST):
+            self.input_lost_ms = now_ms
         if tally.shard >= 0:
             self.samples[tally.shard] = tally.sample
         names = [sighting.label.stream for sighting in tally.sightings]
-        variants = [self._stream(name).note(seen, now_ms) for name, seen in zip(names, tally.sightings, strict=True)]
+        variants = [self.stream(name).note(seen, now_ms) for name, seen in zip(names, tally.sightings, strict=True)]
         numbers = np.array([self._queued_streams.setdefault(n, len(self._queued_streams)) for n in names], np.uint16)
         first_cells = slice_cell(np.array(variants), 0, 0)
         for block in tally.blocks:
@@ -84,18 +92,23 @@ class Ledger:
                     stream.note_changed(periods[rows].tolist())
         self._queued, self._queued_streams, self._queued_rows = defaultdict(list), {}, 0
 
-    def _stream_for(self, name: str) -> Stream | None:
-        has_room = len(self.streams) < self._settings.limits.streams and name != OTHER
-        return self._stream(name) if has_room else self.streams.get(name)
+    def _stream_for(self, name: str | None, sighting: Sighting) -> Stream | None:
+        """Only new forecasts begin a stream, and not the outcomes or the expiry of some that it was refused for."""
+        if name is None or name == OTHER:
+            return None
+        may_begin = len(self.streams) < self._settings.limits.streams and sighting.has_forecasts
+        return self.stream(name) if may_begin else self.streams.get(name)
 
-    def _stream(self, name: str) -> Stream:
+    def stream(self, name: str) -> Stream:
+        """The stream of this name, begun if need be, whatever the limit."""
         if name not in self.streams:
             self.streams[name] = Stream(name, self._settings)
         return self.streams[name]
 
 
 def _relabelled(sighting: Sighting, stream: Stream) -> Sighting:
-    label = stream.admit(sighting.label)
+    label = sighting.label
+    label = stream.admit(label if label.stream == stream.name else label._replace(stream=stream.name))
     return sighting if label is sighting.label else replace(sighting, label=label)
 
 

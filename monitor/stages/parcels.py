@@ -1,6 +1,7 @@
 """What the stages send one another."""
 
 from collections.abc import Iterator
+from typing import ClassVar, Literal
 
 import numpy as np
 from msgspec import Struct, field
@@ -8,16 +9,28 @@ from msgspec.structs import replace
 
 from monitor.arrays import Array
 from monitor.records.rows import FORECAST, OUTCOME, Label
-from monitor.storage.wire import pack
+from monitor.storage.wire import RECORD_BYTES, pack
 
-RECORD_BYTES = 768 * 1024
 BACKFILLED = "backfilled"  # the count of records that `calmon send` wrote
+INPUT_LOST = "input_lost"
+
+
+class Order(Struct):
+    """From an operator to the judge. A `delete` goes on to every shard, which answers with `deleted`."""
+
+    action: Literal["accept", "delete", "deleted", "rename", "republish"]
+    stream: str = ""  # a pattern, for `delete`
+    new_name: str = ""
+    number: int = 0  # of a deletion
+    spared: list[str] = []  # old names that match its pattern, but count for streams that do not
 
 
 class Mark(Struct, array_like=True):
     """How far one input partition has been read."""
 
-    source: str
+    source: str  # a loop and the topic that it reads
+    partition: int
+    partitions: int  # how many that topic has
     time_ms: int  # Kafka time: nothing unread is much older
     caught_up: bool
 
@@ -25,12 +38,15 @@ class Mark(Struct, array_like=True):
 class Parcel(Struct):
     """From calibrate to one shard of the join. Counts are named as in the report; rejects are `side:reason`."""
 
+    stored_as: ClassVar = "Parcel"
     forecasts: np.ndarray = field(default_factory=lambda: np.zeros(0, FORECAST))
     outcomes: np.ndarray = field(default_factory=lambda: np.zeros(0, OUTCOME))
     labels: list[Label] = []
     counts: dict[str, int] = {}
     marks: list[Mark] = []
-    sources: int = 0  # how many marks there are in all
+    sources: int = 0  # how many sources send marks
+    outcomes_lost_until_ms: int = 0  # outcomes of up to this Kafka time may have left their topic unread
+    order: Order | None = None
 
     @property
     def array_bytes(self) -> int:
@@ -74,17 +90,22 @@ class Sighting(Struct, array_like=True):
     newest_outcome_ms: int | None = None
     reused_ids: int = 0
 
+    @property
+    def has_forecasts(self) -> bool:
+        return self.newest_forecast_ms is not None
+
 
 class Tally(Struct):
     """From one shard of the join, or an operator, to the judge. Blocks index `sightings` by their labels."""
 
+    stored_as: ClassVar = "Tally"
     shard: int = -1
     sightings: list[Sighting] = []
     blocks: list[Block] = []
     counts: dict[str, int] = {}
     sample: float = 1.0
     behind: bool = False  # a backlog is still being read
-    accept: str | None = None  # a stream whose present behaviour becomes its baseline
+    order: Order | None = None  # comes alone
 
     @property
     def array_bytes(self) -> int:

@@ -41,7 +41,7 @@ class Pipeline:
         """
         parcels, self._parcels = self._parcels, []
         if expire:
-            parcels.append(Parcel(marks=[Mark("clock", now_ms, caught_up=True)], sources=1))
+            parcels.append(Parcel(marks=[Mark("clock", 0, 1, now_ms, caught_up=True)], sources=1))
         self.judge.absorb(self.shard.process(parcels, now_ms), now_ms)
         for stage in (self.shard, self.judge):
             if stage.needs_compaction:

@@ -6,6 +6,7 @@ from monitor.arrays import Floats
 from monitor.instants import to_datetime
 from monitor.report.document import Counts, JoinHealth, Report, StreamReport
 from monitor.report.notices import Notice
+from monitor.report.wording import plural
 from monitor.stages.judge import Judge
 from monitor.stages.steward import Members
 from monitor.stages.stream import Stream
@@ -26,9 +27,8 @@ def stream_report(
     windows = course(history, window_of(ripeness)[1])
     parts, cause_notices = breakdown(history, ripeness)
     calibrator, calibrator_notices = judge.steward(stream.pool).report(stream.name, members, judge.registry)
-    for incident in watch.incidents:
-        if incident.cleared_at is None:
-            explain(history, incident, ripeness, watch.incidents)
+    for incident in watch.open_incidents:
+        explain(history, incident, ripeness, watch.incidents)
     report = StreamReport(
         state=assessment.state,
         verdict="",
@@ -77,6 +77,7 @@ def report_without_streams(judge: Judge, now_ms: int) -> Report:
         drift_z=settings.drift.z,
         sample=sample,
         counts=_counts(ledger.counts),
+        input_lost_at=to_datetime(ledger.input_lost_ms) if ledger.input_lost_ms else None,
         warnings=warnings,
     )
 
@@ -111,7 +112,7 @@ def _join_health(stream: Stream) -> JoinHealth:
 
 
 def _is_implied(notice: Notice, stream: Stream) -> bool:
-    return notice.code == "unstable_coefficients" and any(i.cleared_at is None for i in stream.watch.incidents)
+    return notice.code == "unstable_coefficients" and bool(stream.watch.open_incidents)
 
 
 def _stream_notices(judge: Judge, stream: Stream) -> list[Notice]:
@@ -122,6 +123,13 @@ def _stream_notices(judge: Judge, stream: Stream) -> list[Notice]:
             "duplicates. Map id to fields that name one forecast, such as --field id=run_id+ticker."
         )
         notices.append(Notice("ids_not_unique", message))
+    recent = stream.history.by_step(baseline_of(stream.watch.ripeness)[0])[1]
+    if unobserved := round(recent["unobserved"].sum()):
+        message = (
+            f"Outcomes were lost, so the silence of {plural(unobserved, 'forecast')} is not taken for an outcome. "
+            "Their steps are left out of verdicts and learning, and the scores have only their reported outcomes."
+        )
+        notices.append(Notice("outcomes_lost", message))
     if stream.has_overflowed:
         message = (
             f"More than {judge.settings.limits.variants} models, prompts or segments are in use, and the later ones "

@@ -20,7 +20,7 @@ from monitor.report.notices import Notice
 from monitor.settings import Settings
 from monitor.stages.steward_report import Standing, report_calibrator
 from monitor.stats.bins import sigmoid
-from monitor.stats.history import History, effective_share
+from monitor.stats.history import History, effective_share, is_observed
 from monitor.stats.pool_residuals import PoolResiduals
 from monitor.stats.ripeness import WINDOW_STEPS, Ripeness
 
@@ -104,6 +104,11 @@ class Steward:
         event = structs.replace(source.serving, at_ms=now_ms, by=f"inherited from {from_pool}", version=0, exempt=())
         return [structs.replace(event, action="import" if source.pinned else "fit").record(self.pool)]
 
+    def rename(self, old: str, new: str) -> None:
+        if member := self._state.members.pop(old, None):
+            self._state.members[new] = member
+            self.revision += 1
+
     def report(self, stream: str, members: Members, registry: Registry) -> tuple[CalibratorReport, list[Notice]]:
         state = self._state
         if len(members) > 1 and (self._peers is None or self._peers_key != (self.revision, len(members))):
@@ -145,8 +150,9 @@ class Steward:
             worths = effective_share(sums["n"], sums["squared_weight"]) / history.episodes.design_effect()
             too_old = 0 if state.learned is None else int(steps.searchsorted(state.learned, "right")) - WINDOW_STEPS
             first = max(0, too_old, len(steps) - REPLAY_STEPS)
+            learned = first + np.flatnonzero(is_observed(sums)[first:])
             for step, emitted, worth in zip(
-                *(of[first:].tolist() for of in (steps, sums["emitted"], worths)), strict=True
+                *(of[learned].tolist() for of in (steps, sums["emitted"], worths)), strict=True
             ):
                 pairs = Pairs.of_sums(*history.cells.rows(step, step + 1)[1:], worth)
                 missing_positives = _missing_positives(history, step) if emitted > pairs.n.sum() else 0.0

@@ -101,6 +101,13 @@ class Stream:
             Block(name, 0, np.zeros(len(periods), np.uint8), periods, cells.astype(np.uint16), values)
             for name, (periods, cells, values) in tables.items()
         ]
+        for block in blocks:
+            if block.table == "slices":  # by sighting, so that a stream with variants of its own can take them too
+                variants, execution, decile = slice_parts(tables["slices"][1])
+                block.labels, block.cells = (
+                    variants.astype(np.uint16),
+                    slice_cell(0, execution, decile).astype(np.uint16),
+                )
         return Tally(sightings=sightings, blocks=blocks)
 
     @property

@@ -142,6 +142,14 @@ class Tallying:
             forecasts = _Forecasts(rows, self._step_ms)
             self._blocks.append(forecasts.by_step.block("steps", "waiting", self._release(forecasts, sign)))
 
+    def unobserved(self, rows: Array, sign: int = 1) -> None:
+        """Forecasts that wait no longer, and whose silence says nothing."""
+        if len(rows):
+            forecasts = _Forecasts(rows, self._step_ms)
+            sums = (*self._release(forecasts, sign), sign * forecasts.weight)
+            self._blocks.append(forecasts.by_step.block("steps", "waiting", sums))
+            self.counts["unobserved"] += sign * len(rows)
+
     def paired(self, rows: Array, outcomes: Array, sign: int = 1) -> None:
         if not len(rows):
             return

@@ -43,6 +43,10 @@ class Watch:
         return [spell.incident for spell in self._state.spells if spell.incident]
 
     @property
+    def open_incidents(self) -> list[Incident]:
+        return [incident for incident in self.incidents if incident.cleared_at is None]
+
+    @property
     def nbytes(self) -> int:
         """Of the running sums, which are held but not saved."""
         return self._alarms.series.running.nbytes
@@ -61,7 +65,7 @@ class Watch:
             state.judged_until = first
             return []
 
-        was_open = [incident for incident in self.incidents if incident.cleared_at is None]
+        was_open = self.open_incidents
         first = int(history.by_step()[0][0]) if first is None else first
         self._judge(history, now_ms, first, settled + 1)
         state.judged_until = max(first, settled + 1)

@@ -10,7 +10,7 @@ import numpy as np
 
 from monitor.arrays import Floats, Ints
 from monitor.stats.bins import LOWER_EDGES, logit, sigmoid
-from monitor.stats.history import History, effective_share
+from monitor.stats.history import History, effective_share, is_observed
 
 PAIRS, POSITIVES, RESIDUAL = range(3)
 LEVEL, TILT, BEND = range(3)
@@ -26,11 +26,13 @@ BAND_OF_BIN[1] = 1  # the bin just above 0
 
 
 def band_sums(history: History, start: int | None, stop: int, band_of_bin: Ints = BAND_OF_BIN) -> tuple[Ints, Floats]:
-    """The steps that have pairs and their (steps, 3, bands) sums, scaled down to the information of the sample."""
+    """The observed steps that have pairs, and their (steps, 3, bands) sums, scaled to the sample's information."""
     steps, (n, positives, p, *_) = history.cells.dense(band_of_bin, start, stop)
     all_steps, totals = history.by_step(start, stop)
-    share = effective_share(totals["n"], totals["squared_weight"])[all_steps.searchsorted(steps)]
-    return steps, (np.array((n, positives, positives - p)) * share[:, None]).transpose(1, 0, 2).copy()
+    rows = all_steps.searchsorted(steps)
+    share, observed = effective_share(totals["n"], totals["squared_weight"])[rows], is_observed(totals)[rows]
+    sums = (np.array((n, positives, positives - p)) * share[:, None]).transpose(1, 0, 2)
+    return steps[observed], sums.compress(observed, axis=0)
 
 
 def rate_of(sums: Floats, logits: Floats) -> Floats:

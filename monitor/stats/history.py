@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from monitor.arrays import Array, Floats, Ints
+from monitor.arrays import Array, Floats, Ints, Mask
 from monitor.stats.bins import DECILES
 from monitor.stats.episodes import EpisodeSample
 from monitor.stats.sums import SumTable
@@ -20,10 +20,11 @@ _EXECUTION_STATES = 3
 FIELDS = {
     # by step and bin: pairs, and the sums of their outcomes, p, logit p and served p
     "cells": ("n", "positives", "p", "logit", "calibrated"),
-    # by step: pairs and their losses; forecasts seen (`emitted`), those still `waiting`, and the sum of the latter's p
+    # by step: pairs and their losses; forecasts seen (`emitted`), those still `waiting`, the sum of the latter's p,
+    # and those that stayed silent where their report may have been lost (`unobserved`)
     "steps": (
         *("n", "positives", "pairs", "squared_weight", "brier", "calibrated_brier", "log_loss"),
-        *("emitted", "waiting", "waiting_p"),
+        *("emitted", "waiting", "waiting_p", "unobserved"),
     ),
     # by step and (variant, execution, decile): pairs as in `cells`; forecasts seen, and the sum of their logits
     "slices": ("n", "positives", "p", "logit", "emitted", "emitted_logit"),
@@ -67,6 +68,11 @@ class History:
         """The steps that have forecasts, and the `steps` table by field name."""
         steps, values = self.steps.periods(start, stop)
         return steps, dict(zip(self.steps.fields, values, strict=True))
+
+
+def is_observed(sums: dict[str, Floats]) -> Mask:
+    """The steps that have no unobserved forecast. The pairs of the others are all of one class, and look like drift."""
+    return sums["unobserved"] < 0.5
 
 
 def effective_share(n: Floats, squared_weight: Floats) -> Floats:

@@ -72,6 +72,7 @@ class Ripener:
         if history.newest_outcome_ms is None or not len(steps):
             return Ripeness()
         self.clock = min(history.newest_outcome_ms, now_ms) / history.step_ms
+        sums["emitted"] = sums["emitted"] - sums["unobserved"]  # nothing more will come of those
         n, emitted = sums["n"], sums["emitted"]
         ripe = self._count_ripe(steps, sums)
         if self._should_learn(history, steps, n, ripe):

@@ -119,7 +119,7 @@ def test_topics_that_are_missing_or_wrong(deployment):
 def test_a_setting_that_differs_from_the_first_start(deployment):
     deployment.create_inputs(1, 1)
     settings = settings_of(deployment, **{"topics.partitions": 1})
-    ensure_start(settings, clients.connect(settings), ensure_topics(settings).shards)
+    ensure_start(settings, clients.connect(settings), ensure_topics(settings))
     assert doctor(deployment)[0] == 0
     status, output = doctor(deployment, "--set=time.step=1h")
     assert status == 1 and "time.step was 86400000ms" in output

@@ -1,7 +1,7 @@
 import pytest
 from confluent_kafka import Message
 
-from monitor.kafka.session import unread
+from monitor.kafka.tail import unread
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import pytest
 import monitor
 from tests.records.examples import GOOD_AND_BAD, outcome, prediction
 from tests.services.deployment import Deployment
-from tests.services.support import free_port, wait_until
+from tests.services.support import wait_until
 
 
 def test_real_forecasts_join_in_any_order_and_match_the_audit(deployment, shared_data):
@@ -123,8 +123,6 @@ def test_wrong_set_ups_get_one_line_that_names_the_cause(deployment):
     assert "did you mean join.max_wait" in complaint("--set", "join.maxwait=1d", status=2)
     assert "No such configuration property" in complaint("--set", "kafka.nonsense=1", status=2)
     assert f"topic {deployment.predictions} does not exist" in complaint(status=1)
-    nowhere = f"127.0.0.1:{free_port()}"
-    assert f"cannot reach Kafka at {nowhere}" in complaint("--brokers", nowhere, status=1)
     deployment.create_inputs()
     assert "topics.create is false" in complaint("--set", "topics.create=false", status=1)
     deployment.create_topic(f"{deployment.name}.sums", 1, {"retention.ms": "1000"})

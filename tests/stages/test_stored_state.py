@@ -14,7 +14,7 @@ from monitor.errors import StoredDataError
 from monitor.settings import DAY_MS
 from monitor.stages.join import Shard
 from monitor.stages.judge import Judge
-from monitor.stages.parcels import RECORD_BYTES, Parcel, Tally, records_of
+from monitor.stages.parcels import Parcel, Tally, records_of
 from monitor.stages.sieve import EpisodeSieve
 from monitor.storage import wire
 from tests.records.examples import outcome, prediction
@@ -91,7 +91,7 @@ def test_large_parcels_and_tallies_are_split_into_records_that_add_up(streams):
     for record in sums:
         judge.absorb(wire.unpack(record, Tally), NOW_MS)
     judge.ledger.post()
-    assert len(rows) > 2 and len(sums) > 2 and max(map(len, rows + sums)) <= RECORD_BYTES
+    assert len(rows) > 2 and len(sums) > 2 and max(map(len, rows + sums)) <= wire.RECORD_BYTES
     assert judge.ledger.counts["predictions"] == judge.ledger.counts["joined"] == 30_000
     last = judge.streams[f"s{streams - 1}"].history
     assert last.cells.total(256)[2].sum() == pytest.approx(sum(i % 97 / 100 for i in ids[streams - 1 :: streams]))
@@ -153,5 +153,5 @@ def test_any_bytes_under_a_valid_checksum_decode_or_are_refused(body, kind):
 
 
 def test_a_format_from_the_future_asks_for_an_upgrade():
-    with pytest.raises(StoredDataError, match="format 2 .* upgrade calmon"):
-        wire.unpack(b"\x02" + wire.pack(np.zeros(1))[1:], Parcel)
+    with pytest.raises(StoredDataError, match=f"format {wire.FORMAT + 1} .* upgrade calmon"):
+        wire.unpack(bytes([wire.FORMAT + 1]) + wire.pack(np.zeros(1))[1:], Parcel)

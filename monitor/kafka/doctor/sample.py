@@ -10,7 +10,7 @@ from confluent_kafka.admin import OffsetSpec
 from monitor.kafka import clients
 from monitor.kafka.arrivals import Arrivals
 from monitor.kafka.doctor.survey import Survey
-from monitor.kafka.start import offsets_of
+from monitor.kafka.offsets import offsets_of
 from monitor.kafka.transfer import read_topic
 from monitor.records.fields import Side
 from monitor.records.messages import MessageDecoder

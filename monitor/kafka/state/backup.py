@@ -1,0 +1,178 @@
+"""All of a deployment's state as of one cut, taken while its workers run.
+
+The topics are copied to scratch files first, since workers trim them. Then the stages' places are read, from the last
+stage to the first, so that all which a stage had read was written within the cut. The file gets each changelog up to
+its stage's place, and what was on its way between the stages.
+"""
+
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from confluent_kafka import KafkaError, Message, TopicPartition
+from confluent_kafka.admin import AdminClient
+from msgspec.structs import replace
+
+from monitor.errors import CalmonError, StoredDataError, UnavailableError, UsageError
+from monitor.kafka import clients
+from monitor.kafka.agreement import running_group
+from monitor.kafka.offsets import Partition, offset_of, topic_ids
+from monitor.kafka.positions import Place, by_topic, is_committed_by
+from monitor.kafka.start import MEND, Origins, Start, check_finished
+from monitor.kafka.state.manifest import Manifest, Progress, Section, checked, section_name, sections
+from monitor.kafka.state.places import places_of, required_start, unread_from_ms
+from monitor.kafka.tail import WIDE_FETCHES
+from monitor.kafka.topics import names
+from monitor.settings import Settings
+from monitor.storage import wire
+from monitor.storage.archive import Copy, read_copies, write_archive, write_copy
+
+_PATIENCE_SECONDS = 60
+_MOST_CUTS = 20
+_READERS = {"rows": "join", "sums": "judge"}
+
+
+def backup(settings: Settings, path: Path, progress: Progress) -> Manifest:
+    if path.exists() and not path.is_file():
+        raise UsageError(f"cannot write {path}: it is not a plain file")
+    admin = clients.connect(settings)
+    start = required_start(settings, admin)
+    check_finished(start)
+    if not start.topic_ids and running_group(settings, admin):
+        raise CalmonError("workers of an earlier release are running: upgrade them or stop them, then back up")
+    try:
+        with (
+            TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as scratch,
+            closing(_Copier(settings, admin, start.shards, Path(scratch), progress)) as copier,
+        ):
+            cut = _take_cut(settings, admin, start, copier)
+            manifest = _manifest(settings, admin, start, cut)
+            write_archive(path, Path(scratch), wire.pack(manifest), copier.within(cut, manifest))
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+    return manifest
+
+
+def _take_cut(settings: Settings, admin: AdminClient, start: Start, copier: "_Copier") -> Origins:
+    incidents = names(settings).incidents, 0
+    for _ in range(_MOST_CUTS):
+        copier.catch_up()
+        cut = {"judge": places_of(settings, admin, start, "judge")}
+        if offset_of(admin, incidents, latest=True) > copier.reached[incidents]:
+            continue  # nothing tells whether that incident is from before the judge's place
+        copier.stop_copying(incidents)
+        cut |= {stage: places_of(settings, admin, start, stage) for stage in ("join", "intake", "calibrate")}
+        if copier.catch_up():
+            return cut
+        copier.resume(incidents)
+    raise UnavailableError("the state kept changing faster than it could be copied: try again under less load")
+
+
+def _manifest(settings: Settings, admin: AdminClient, start: Start, cut: Origins) -> Manifest:
+    topics, ids = names(settings), topic_ids(settings, admin, [start.predictions, start.outcomes])
+    read: dict[Partition, Place] = {}
+    for (topic, number), place in cut["intake"].items():
+        is_live = topic == start.predictions and place.offset >= start.backlog_end(number, ids[topic])
+        place = cut["calibrate"][topic, number] if is_live else place
+        read[topic, number] = Place(ids[topic], place.offset if place.is_in(ids[topic]) else 0)
+    sides = {start.predictions: "predictions", start.outcomes: "outcomes"}
+    return Manifest(
+        at_ms=int(time.time() * 1000),
+        name=settings.name,
+        step_ms=start.step_ms,
+        shards=start.shards,
+        learned_with=start.learned_with,
+        inputs={sides[topic]: checkpoints for topic, checkpoints in by_topic(read).items()},
+        unread_from_ms={sides[topic]: ms for topic, ms in unread_from_ms(settings, admin, read).items()},
+        join_notes=[cut["join"][topics.rows, shard].note for shard in range(start.shards)],
+        judge_note=cut["judge"][topics.sums, 0].note,
+    )
+
+
+class _Copier:
+    """Follows every partition that holds state, into a scratch file for each."""
+
+    def __init__(self, settings: Settings, admin: AdminClient, shards: int, folder: Path, progress: Progress) -> None:
+        self._settings, self._admin, self._progress = settings, admin, progress
+        topics = names(settings)
+        self._sections: dict[Partition, Section] = {(getattr(topics, s[0]), s[1]): s for s in sections(shards)}
+        self._files = {partition: open(folder / str(i), "w+b") for i, partition in enumerate(self._sections)}  # noqa: SIM115
+        self._stopped: set[Partition] = set()
+        self.firsts = {partition: offset_of(admin, partition, latest=False) for partition in self._sections}
+        self.reached = dict(self.firsts)
+        self._consumer = clients.consumer(settings, WIDE_FETCHES | {"auto.offset.reset": "error"})
+        self._assign()
+
+    def catch_up(self) -> bool:
+        """Copy all that is there now. False if a worker trimmed some of it first."""
+        ends = {p: offset_of(self._admin, p, latest=True) for p in self._sections if p not in self._stopped}
+        is_unbroken, heard_at = True, time.monotonic()
+        while left := sum(max(0, end - self.reached[partition]) for partition, end in ends.items()):
+            in_all = sum(end - self.firsts[partition] for partition, end in ends.items())
+            self._progress("Reading", in_all - left, max(in_all, left))
+            for message in self._consumer.consume(500, 0.1):
+                heard_at = time.monotonic()
+                if not self._take(message):
+                    is_unbroken = False
+                    break
+            if time.monotonic() - heard_at > _PATIENCE_SECONDS:
+                raise UnavailableError("the state could not be read: the broker does not answer")
+        return is_unbroken
+
+    def stop_copying(self, partition: Partition) -> None:
+        self._stopped.add(partition)
+
+    def resume(self, partition: Partition) -> None:
+        self._stopped.remove(partition)
+        self._assign()
+
+    def within(self, cut: Origins, manifest: Manifest) -> Iterator[tuple[str, Iterator[Copy]]]:
+        for done, (partition, section) in enumerate(self._sections.items()):
+            self._progress("Writing", done, len(self._sections))
+            yield section_name(section), self._section(partition, cut, manifest)
+
+    def close(self) -> None:
+        self._consumer.close()
+        for file in self._files.values():
+            file.close()
+
+    def _section(self, partition: Partition, cut: Origins, manifest: Manifest) -> Iterator[Copy]:
+        section, file = self._sections[partition], self._files[partition]
+        file.seek(0)
+        copies = read_copies(file)
+        try:
+            if reader := _READERS.get(section[0]):
+                place, ids = cut[reader][partition], topic_ids(self._settings, self._admin, partition[:1])
+                if self.firsts[partition] > place.offset or not place.is_in(ids[partition[0]]):
+                    raise StoredDataError("records that had not been read are gone")
+                unread = (copy for copy in copies if copy.offset >= place.offset and is_committed_by(copy.key, cut))
+                copies = (replace(copy, key=None) for copy in unread)
+            yield from checked(manifest, section, copies)
+        except StoredDataError as error:
+            raise StoredDataError(f"cannot back up {partition[0]}[{partition[1]}]: {error}; {MEND}") from None
+
+    def _take(self, message: Message) -> bool:
+        """False where the partition has been trimmed past the copy, which then begins again."""
+        partition, error = (message.topic() or "", message.partition() or 0), message.error()
+        offset = message.offset() or 0
+        if error is not None and error.code() in clients.REFUSALS:
+            raise clients.refusal(message, self._settings)
+        if partition not in self._sections or partition in self._stopped:
+            return True
+        if error is None and offset >= self.reached[partition]:
+            write_copy(self._files[partition], Copy(offset, message.key(), message.value()))
+            self.reached[partition] = offset + 1
+        elif error is not None and error.code() == KafkaError._PARTITION_EOF:
+            self.reached[partition] = max(self.reached[partition], offset)
+        elif error is not None and error.code() == KafkaError._AUTO_OFFSET_RESET:
+            self.firsts[partition] = self.reached[partition] = offset_of(self._admin, partition, latest=False)
+            self._files[partition].seek(0)
+            self._files[partition].truncate()
+            self._assign()
+            return False
+        return True
+
+    def _assign(self) -> None:
+        self._consumer.assign([TopicPartition(*partition, offset) for partition, offset in self.reached.items()])

@@ -1,0 +1,192 @@
+"""What format 2 writes, where it differs from format 1. A test holds the live classes to these shapes."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+from numpy import ndarray
+
+from monitor.storage import format1
+from monitor.storage.format1 import Block, Change, Label, Learned, Published, RowChanges, Sighting
+
+# The control and positions topics
+
+
+class Checkpoint(Struct, array_like=True):
+    offset: int
+    note: str
+    commits: int
+    unread: int
+
+
+class TopicCheckpoints(Struct, array_like=True):
+    topic_id: str
+    partitions: dict[int, Checkpoint]
+
+
+class Positions(Struct, array_like=True):
+    epoch: int
+    topics: dict[str, TopicCheckpoints]
+
+
+class Start(Struct):
+    generation: int
+    epoch: int
+    at_ms: int
+    step_ms: int
+    shards: int
+    predictions: str
+    outcomes: str
+    topic_ids: dict[str, str]
+    origins: dict[str, dict[str, TopicCheckpoints]]
+    live_from: list[int]
+    promised_from: dict[str, list[int]]
+    is_from_format_1: bool
+    agreed: dict[str, str]
+    rollout: str
+    learned_with: dict[str, str]
+    unfinished: Literal["rebuild", "restore"] | None
+    trims: list[tuple[str, int, int]]
+
+
+# The rows and sums topics, and the join's changelog
+
+
+class Order(Struct):
+    action: Literal["accept", "delete", "deleted", "rename", "republish"]
+    stream: str
+    new_name: str
+    number: int
+    spared: list[str]
+
+
+class Mark(Struct, array_like=True):
+    source: str
+    partition: int
+    partitions: int
+    time_ms: int
+    caught_up: bool
+
+
+class Parcel(Struct):
+    forecasts: ndarray
+    outcomes: ndarray
+    labels: list[Label]
+    counts: dict[str, int]
+    marks: list[Mark]
+    sources: int
+    outcomes_lost_until_ms: int
+    order: Order | None
+
+
+class ShardChanges(Struct, array_like=True):
+    labels: list[Label]
+    forecasts: RowChanges
+    outcomes: RowChanges
+    level: int
+    outcomes_lost_until_ms: int
+
+
+class Tally(Struct):
+    shard: int
+    sightings: list[Sighting]
+    blocks: list[Block]
+    counts: dict[str, int]
+    sample: float
+    behind: bool
+    order: Order | None
+
+
+# The judge's changelog
+
+
+class Incident(Struct):
+    number: int
+    paged_at: datetime
+    onset: datetime
+    cleared_at: datetime | None
+    ended_by: Literal["recovery", "accept", "rebuild", "delete", "rename"] | None
+    paged: bool
+    kind: Literal["overconfident", "underconfident", "too_high", "too_low", "reshaped", "resolution_lost"]
+    size_points: float
+    cause: Literal["prompt_edit", "model_change", "selection", "unexplained"]
+    advice: str
+    changes: list[Change]
+
+
+class Spell(Struct):
+    onset: int
+    paged: int
+    incident: Incident | None
+    resumed: int | None
+    ended: int | None
+    is_fresh_start: bool
+
+
+class WatchState(Struct):
+    spells: list[Spell]
+    judged_until: int | None
+    changed_from: int | None
+
+
+class Entered(Struct, array_like=True, tag=1):
+    tally: Tally
+    now_ms: int
+
+
+class Watched(Struct, array_like=True, tag=2):
+    stream: str
+    watch: WatchState
+    pool: str
+    changed_from: int | None
+
+
+class Forgotten(Struct, array_like=True, tag=5):
+    stream: str
+
+
+class Deletion(Struct):
+    pattern: str
+    shards: set[int]
+
+
+class StreamNames(Struct, array_like=True, tag=6):
+    aliases: dict[str, str]
+    deletions: dict[int, Deletion]
+
+
+class Journal(Struct, array_like=True):
+    entries: list[Entered | Watched | Published | Learned | Forgotten | StreamNames]
+
+
+# Backup files
+
+
+class Copy(Struct, array_like=True):
+    offset: int
+    key: bytes | None
+    value: bytes | None
+
+
+class Manifest(Struct):
+    at_ms: int
+    name: str
+    step_ms: int
+    shards: int
+    learned_with: dict[str, str]
+    inputs: dict[str, TopicCheckpoints]
+    unread_from_ms: dict[str, int]
+    join_notes: list[str]
+    judge_note: str
+
+
+SHAPES = format1.SHAPES | {
+    "Start": Start,
+    "Positions": Positions,
+    "Parcel": Parcel,
+    "ShardChanges": ShardChanges,
+    "Tally": Tally,
+    "Journal": Journal,
+    "Copy": Copy,
+    "Manifest": Manifest,
+}

@@ -1,0 +1,87 @@
+"""How a record of each format becomes one of the next. A kind of record that is not listed is the same in both."""
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from monitor.storage import format1, format2
+
+
+def _start(old: format1.Start) -> format2.Start:
+    def origin(offsets: list[int]) -> format2.TopicCheckpoints:
+        partitions = {number: format2.Checkpoint(offset, "", 0, 0) for number, offset in enumerate(offsets)}
+        return format2.TopicCheckpoints("", partitions)
+
+    earliest = {topic: origin(offsets) for topic, offsets in old.earliest.items()}
+    predictions, outcomes, rows, sums = earliest
+    return format2.Start(
+        generation=old.generation,
+        epoch=0,
+        at_ms=old.at_ms,
+        step_ms=old.step_ms,
+        shards=old.shards,
+        predictions=old.predictions,
+        outcomes=old.outcomes,
+        topic_ids={},  # the first worker to read this notes them
+        origins={
+            "calibrate": {predictions: origin(old.live_from)},
+            "intake": {predictions: earliest[predictions], outcomes: earliest[outcomes]},
+            "join": {rows: earliest[rows]},
+            "judge": {sums: earliest[sums]},
+        },
+        live_from=old.live_from,
+        promised_from={predictions: old.live_from, outcomes: old.outcomes_then},
+        is_from_format_1=True,
+        agreed={},
+        rollout="",
+        learned_with={},
+        unfinished=None,
+        trims=[],
+    )
+
+
+def _parcel(old: format1.Parcel) -> format2.Parcel:
+    """Without its marks, which only tell the time. New ones come every few seconds."""
+    return format2.Parcel(old.forecasts, old.outcomes, old.labels, old.counts, [], 0, 0, None)
+
+
+def _shard_changes(old: format1.ShardChanges) -> format2.ShardChanges:
+    return format2.ShardChanges(old.labels, old.forecasts, old.outcomes, old.level, 0)
+
+
+def _tally(old: format1.Tally) -> format2.Tally:
+    order = None if old.accept is None else format2.Order("accept", old.accept, "", 0, [])
+    return format2.Tally(old.shard, old.sightings, old.blocks, old.counts, old.sample, old.behind, order)
+
+
+def _journal(old: format1.Journal) -> format2.Journal:
+    journal = format2.Journal([])
+    for entry in old:
+        if isinstance(entry, format1.Entered):
+            journal.entries.append(format2.Entered(_tally(entry.tally), entry.now_ms))
+        elif isinstance(entry, format1.Watched):
+            journal.entries.append(msgspec.convert(msgspec.to_builtins(entry), format2.Watched))
+        else:
+            journal.entries.append(entry)
+    return journal
+
+
+def _step_sums(old: format1.StepSums) -> format1.StepSums:
+    """A step's totals gain a last row, for unobserved forecasts."""
+    return format1.StepSums(old.bins, old.cells, np.pad(old.totals, ((0, 1), (0, 0))))
+
+
+# By the format that they read, and then by kind of record.
+MIGRATIONS: dict[int, dict[str, Callable[[Any], Any]]] = {
+    1: {
+        "Start": _start,
+        "Parcel": _parcel,
+        "ShardChanges": _shard_changes,
+        "Tally": _tally,
+        "Journal": _journal,
+        "StepSums": _step_sums,
+    },
+}
+SHAPES: dict[int, dict[str, Any]] = {1: format1.SHAPES, 2: format2.SHAPES}
