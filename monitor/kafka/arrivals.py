@@ -1,9 +1,11 @@
 """The users' records as they come off a topic, and as they go to the rejected topic."""
 
+import gc
 from base64 import b64encode
 from functools import cache
 from itertools import chain, compress
 from operator import itemgetter
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -13,6 +15,7 @@ from monitor.arrays import Mask
 from monitor.records.fields import BACKFILL_HEADER
 from monitor.records.messages import Decoded, MessageDecoder, Messages
 from monitor.records.rows import REASON, Rows
+from monitor.records.values import LAST_MS
 
 _REJECTED_FORMAT = 1
 _REJECTED_BYTES_KEPT = 128 * 1024  # escaped, this still fits a record
@@ -27,9 +30,9 @@ class Arrivals:
         stamps = np.fromiter(map(itemgetter(1), map(Message.timestamp, records)), np.int64, len(records))
         self.messages = Messages(
             list(map(Message.value, records)),
-            np.where(stamps > 0, stamps, now_ms),
+            np.where((stamps > 0) & (stamps <= LAST_MS), stamps, now_ms),  # absent, or not in milliseconds
             cache(lambda: list(map(Message.key, records))),
-            cache(lambda: list(map(Message.headers, records))),
+            cache(lambda: _headers(records)),
         )
         self.decoded: Decoded = decoder.decode(self.messages)
 
@@ -43,6 +46,23 @@ class Arrivals:
         for row in compress(range(len(marks)), marks):  # `send` names what it found wrong with a row of its file
             built.reasons[row] = REASON.get(bytes(marks[row] or b"").decode(errors="replace"), built.reasons[row])
         return np.array([mark is not False for mark in marks])
+
+
+def _headers(records: list[Message]) -> list[Any]:
+    """Each record's headers, without those whose name is not UTF-8: the client can neither read nor write one."""
+    found: list[Any] = []
+    unread = iter(records)
+    while True:
+        try:
+            found.extend(map(Message.headers, unread))
+            return found
+        except (SystemError, UnicodeDecodeError):
+            # The client raises once, and keeps a list in which that name is a null pointer. To touch it would crash
+            # the process, so the pairs are counted as the garbage collector sees them, which skips null pointers.
+            record = records[len(found)]
+            whole = [pair for pair in record.headers() or () if len(gc.get_referents(pair)) == 2]
+            record.set_headers(whole)  # type: ignore[arg-type]  # the batch may be decoded again
+            found.append(whole)
 
 
 def rejection(message: Message, reason: str) -> bytes:

@@ -41,6 +41,15 @@ def as_list(column: Column) -> Sequence[Any]:
     return column.tolist() if isinstance(column, np.ndarray) else column
 
 
+def rows_of(column: Column | Hashed, rows: slice) -> Column | Hashed:
+    """Some rows of a column, with no value left of the others."""
+    if isinstance(column, Hashed):
+        return Hashed(column.hashes[rows])
+    if rows == slice(0, len(column.codes if isinstance(column, Coded) else column)):
+        return column
+    return as_list(Coded(column.codes[rows], column.distinct)) if isinstance(column, Coded) else column[rows]
+
+
 def coded(column: Column) -> Coded:
     """The column by its distinct values. 1, 1.0 and true count as one."""
     if isinstance(column, Coded):

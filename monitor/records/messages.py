@@ -1,9 +1,11 @@
 """JSON messages into columns by role, and the two output fields back into them."""
 
+import math
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import repeat
+from itertools import filterfalse, repeat
 from operator import iadd
 from typing import Any
 
@@ -13,14 +15,16 @@ from msgspec.structs import astuple
 
 from monitor.arrays import Array, Floats, Ints
 from monitor.errors import UsageError
-from monitor.records.columns import Coded, Column, joined
+from monitor.records import lenient
+from monitor.records.columns import Coded, Column, as_list, joined
 from monitor.records.fields import NEEDS_ESCAPE, OUTPUT_FIELDS, Part, Side, sources
+from monitor.records.guard import guarded
 from monitor.records.rows import REASON
 from monitor.records.schemas import Transcoder
 from monitor.settings import Settings
 
 _ALWAYS_GIVEN = ("probability", "outcome")
-_REWRITE = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_OUTPUT_MEMBER = lenient.member_named(OUTPUT_FIELDS)
 
 
 @dataclass
@@ -32,13 +36,16 @@ class Messages:
     keys: Callable[[], Sequence[Any]]  # bytes or None
     headers: Callable[[], Sequence[Any]]  # lists of (name, bytes), or None
 
+    def part(self, rows: slice) -> "Messages":
+        return Messages(self.values[rows], self.stamps[rows], lambda: self.keys()[rows], lambda: self.headers()[rows])
+
 
 @dataclass
 class Decoded:
     columns: dict[str, Column]
     reasons: Array  # not 0 where the message is no JSON object
     has_output_fields: list[int]
-    objects: list[Any]  # the JSON of each message
+    objects: list[Any]  # the JSON of each message, without a byte order mark
     longest: int
 
 
@@ -57,36 +64,48 @@ class MessageDecoder:
         fields = [(f"f{i}", Any, msgspec.UNSET if i < len(OUTPUT_FIELDS) else None) for i in range(len(self._names))]
         renames = {f"f{i}": name for i, name in enumerate(self._names)}
         record = msgspec.defstruct("Record", fields, rename=renames, gc=False)
-        self._blank = record()
+        self._blank = astuple(record())
         self._decode = msgspec.json.Decoder(record).decode
-        self._decode_huge_numbers = msgspec.json.Decoder(record, float_hook=float).decode
-        self._schemas = None if settings.input.format == "json" else Transcoder(settings)
+        self._schemas = None if settings.input.format == "json" else Transcoder(settings, getattr(settings, side))
 
     def decode(self, messages: Messages) -> Decoded:
+        """Raises UnavailableError where the batch must wait for the Schema Registry."""
         if self._schemas is None:
-            return self._decode_json(messages)
+            return self._decode_guarded(messages)
         objects, reasons = self._schemas.to_json(messages.values, messages.headers())
-        decoded = self._decode_json(replace(messages, values=objects))
+        decoded = self._decode_guarded(replace(messages, values=objects))
         return replace(decoded, reasons=np.maximum(decoded.reasons, reasons))
+
+    def _decode_guarded(self, messages: Messages) -> Decoded:
+        def refused(rows: slice) -> Decoded:
+            blank = self._decode_json(Messages([None], messages.stamps[rows], lambda: [None], lambda: [None]))
+            blank.reasons[:] = REASON["internal_error"]
+            return blank
+
+        return guarded(len(messages.values), lambda rows: self._decode_json(messages.part(rows)), refused, _merged)
 
     def _decode_json(self, messages: Messages) -> Decoded:
         size = len(messages.values)
         reasons = np.zeros(size, np.uint8)
         longest = max(map(len, filter(None, messages.values)), default=0)
-        flat = self._fields(messages.values, reasons, longest <= self._largest)
+        flat, singly_read = self._fields(messages.values, reasons, longest <= self._largest)
         found = {name: flat[i :: len(self._names)] for i, name in enumerate(self._names)}
         columns = {}
         for role, parts in self._sources.items():
-            column = joined([_column(part, found, messages) for part in parts], role)
+            column = joined([_without_nan(_column(part, found, messages), singly_read, role) for part in parts], role)
             if role in _ALWAYS_GIVEN or not _is_absent(column):
                 columns[role] = column
         present = [found[name] for name in OUTPUT_FIELDS if found[name].count(msgspec.UNSET) < size]
         clashes = [row for column in present for row, value in enumerate(column) if value is not msgspec.UNSET]
-        return Decoded(columns, reasons, clashes, messages.values, longest)
+        objects = list(messages.values) if singly_read else messages.values
+        for row in singly_read:
+            objects[row] = objects[row].removeprefix(BOM_UTF8)
+        return Decoded(columns, reasons, clashes, objects, longest)
 
-    def _fields(self, values: list[Any], reasons: Array, fits: bool) -> list[Any]:
-        """Every message's fields, in one flat list."""
+    def _fields(self, values: list[Any], reasons: Array, fits: bool) -> tuple[list[Any], list[int]]:
+        """Every message's fields, in one flat list, and the rows of the objects that were read the slow way."""
         flat: list[Any] = []
+        singly_read = []
         unread, width = iter(values), len(self._names)
         while len(flat) < len(values) * width:
             try:  # at C speed up to the next bad message; what was decoded before it stays in the list
@@ -95,24 +114,52 @@ class MessageDecoder:
                     break
             except (TypeError, ValueError, RecursionError, msgspec.DecodeError):
                 pass
-            record, reason = self._record(values[row := len(flat) // width])
+            fields, reason = self._record(values[row := len(flat) // width])
             reasons[row] = REASON[reason]
-            flat += astuple(record)
-        return flat
+            flat += fields
+            if not reason:
+                singly_read.append(row)
+        return flat, singly_read
 
-    def _record(self, value: bytes | None) -> tuple[Any, str]:
+    def _record(self, value: bytes | None) -> tuple[Iterable[Any], str]:
         if not value:
             return self._blank, "empty"
         if len(value) > self._largest:
             return self._blank, "too_large"
+        value = value.removeprefix(BOM_UTF8)
         try:
-            return self._decode_huge_numbers(value), ""
-        except RecursionError:
-            return self._blank, "too_deep"
-        except msgspec.ValidationError:
-            return self._blank, "not_json" if value.lstrip().startswith(b"{") else "not_an_object"
-        except (ValueError, msgspec.DecodeError):
+            return astuple(self._decode(value)), ""
+        except (ValueError, RecursionError, msgspec.DecodeError) as error:
+            if not value.lstrip().startswith(b"{"):
+                return self._blank, "not_an_object" if isinstance(error, msgspec.ValidationError) else "not_json"
+        try:
+            return map(lenient.read_object(value).get, self._names, self._blank), ""
+        except ValueError:
             return self._blank, "not_json"
+
+
+def _merged(parts: list[Decoded]) -> Decoded:
+    columns: dict[str, list[Any]] = {role: [] for part in parts for role in part.columns}
+    clashes: list[int] = []
+    objects: list[Any] = []
+    for part in parts:
+        for role, column in columns.items():
+            column += as_list(part.columns.get(role, [None] * len(part.objects)))
+        clashes += [len(objects) + row for row in part.has_output_fields]
+        objects += part.objects
+    reasons = np.concatenate([part.reasons for part in parts])
+    return Decoded(dict(columns), reasons, clashes, objects, max(part.longest for part in parts))
+
+
+def _without_nan(column: Column, rows: list[int], role: str) -> Column:
+    """NaN is how pandas writes an absent value. As a probability, it is a model's failure and not a wrong mapping."""
+    if not rows or not isinstance(column, list):
+        return column
+    column = list(column)  # another role may read the same field
+    for row in rows:
+        if type(column[row]) is float and math.isnan(column[row]):
+            column[row] = "NaN" if role == "probability" else None
+    return column
 
 
 def _is_absent(column: Column) -> bool:
@@ -147,7 +194,7 @@ def _text(data: bytes | None) -> str | None:
 def with_output_fields(values: list[Any], served: Floats, versions: Ints, rewrite: Sequence[int]) -> Iterable[bytes]:
     """Each JSON object with the two output fields added, and every other byte as it came.
 
-    The rows in `rewrite` may be empty objects or hold those fields already, so they are rebuilt field by field.
+    The rows in `rewrite` may be empty objects or hold those fields already, so they are taken apart first.
     """
     opened = map(bytes.removesuffix, map(bytes.rstrip, values), repeat(b"}"))
     numbers = msgspec.json.encode(served.tolist())[1:-1].split(b",")  # NaN becomes null
@@ -158,9 +205,8 @@ def with_output_fields(values: list[Any], served: Floats, versions: Ints, rewrit
         return appended  # each is made as it is produced, while it is in the processor's cache
     outputs = list(appended)
     for row in rewrite:
-        added = dict(zip(OUTPUT_FIELDS, (float(served[row]), int(versions[row])), strict=True))
-        try:
-            outputs[row] = msgspec.json.encode(_REWRITE.decode(values[row]) | added)
-        except (ValueError, RecursionError):  # such an object is not empty, and the last of two fields wins
-            continue
+        value = values[row]
+        kept = filterfalse(_OUTPUT_MEMBER.match, lenient.members(value))
+        added = b'"calibrated_probability":' + numbers[row] + endings[row]
+        outputs[row] = value[: value.index(b"{") + 1] + b",".join([*kept, added])
     return outputs

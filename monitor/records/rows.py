@@ -1,8 +1,9 @@
 """Columns of raw values into the fixed-width rows that the stages work on, with a reason for each row refused."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,8 @@ from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
 from monitor.arrays import Array, Ints, Mask
 from monitor.records import values
-from monitor.records.columns import Column, Hashed, any_text, as_list, by_distinct, coded, id_text
+from monitor.records.columns import Column, Hashed, any_text, as_list, by_distinct, coded, id_text, rows_of
+from monitor.records.guard import guarded
 from monitor.settings import HOUR_MS, MINUTE_MS, Settings
 from monitor.stats.history import EXECUTION_UNKNOWN
 
@@ -31,7 +33,7 @@ OUTCOME = np.dtype([*_SHARED, ("time", "<i8"), ("y", "u1")])
 REASONS = (
     *("", "empty", "too_large", "too_deep", "not_json", "not_an_object", "undecodable"),
     *("missing_id", "bad_id", "missing_probability", "bad_probability", "probability_out_of_range"),
-    *("bad_time", "future_time", "bad_outcome", "extra_cells"),
+    *("bad_time", "future_time", "bad_outcome", "extra_cells", "internal_error"),
 )
 REASON = {name: code for code, name in enumerate(REASONS)}
 
@@ -72,6 +74,13 @@ class RowBuilder:
 
     def forecasts(self, columns: Columns, stamps: Ints, now_ms: int) -> Rows:
         """A refused probability is NaN. A row refused for another reason keeps its probability, to be served."""
+        return _guarded(partial(self._forecasts, now_ms=now_ms), columns, stamps)
+
+    def outcomes(self, columns: Columns, stamps: Ints) -> Rows:
+        """`y` is 0, 1, ANNULLED or UNRESOLVED. A bare date of resolution means the end of that day."""
+        return _guarded(self._outcomes, columns, stamps)
+
+    def _forecasts(self, columns: Columns, stamps: Ints, now_ms: int) -> Rows:
         built, ids = _keyed(FORECAST, columns, len(stamps))
         rows = built.rows
         p = self._probability.column(columns["probability"])
@@ -95,13 +104,34 @@ class RowBuilder:
             rows["entity"] = by_distinct(entity, _entity_hash, np.uint32)
         return built
 
-    def outcomes(self, columns: Columns, stamps: Ints) -> Rows:
-        """`y` is 0, 1, ANNULLED or UNRESOLVED. A bare date of resolution means the end of that day."""
+    def _outcomes(self, columns: Columns, stamps: Ints) -> Rows:
         built, _ = _keyed(OUTCOME, columns, len(stamps))
         built.rows["y"] = y = self._outcome.column(columns["outcome"])
         built.refuse(y == values.BAD_OUTCOME, "bad_outcome")
         _set_times(built, columns.get("resolved"), stamps, values.END_OF_DAY_MS)
         return built
+
+
+def _guarded(build: Callable[[Columns, Ints], Rows], columns: Columns, stamps: Ints) -> Rows:
+    def work(rows: slice) -> Rows:
+        return build({role: rows_of(column, rows) for role, column in columns.items()}, stamps[rows])
+
+    def refused(rows: slice) -> Rows:
+        blank = build({role: [None] for role in columns}, stamps[rows])
+        blank.reasons[:] = REASON["internal_error"]
+        return blank
+
+    return guarded(len(stamps), work, refused, _concatenated)
+
+
+def _concatenated(parts: list[Rows]) -> Rows:
+    labels: list[Label] = []
+    for part in parts:
+        if part.labels:
+            part.rows["label"] += len(labels)
+            labels += part.labels
+    rows = np.concatenate([part.rows for part in parts])
+    return Rows(rows, np.concatenate([part.reasons for part in parts]), labels)
 
 
 def _keyed(dtype: np.dtype[Any], columns: Columns, size: int) -> tuple[Rows, Array]:

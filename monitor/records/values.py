@@ -24,7 +24,7 @@ UNREADABLE = math.inf  # a probability that is there but is not a number; an abs
 ANNULLED, UNRESOLVED, BAD_OUTCOME = 2, 3, 4
 NO_TIME, BAD_TIME = -(2**63), -(2**63) + 1
 
-_FIRST_MS, _LAST_MS = -30_610_224_000_000, 253_402_214_400_000  # the years 1000 to 9999
+FIRST_MS, LAST_MS = -30_610_224_000_000, 253_402_214_400_000  # the years 1000 to 9999
 _SECONDS_BELOW = 1e11  # as seconds this is the year 5138, as milliseconds 1973
 _ROUNDING_MS = 5e-4  # above the error of a float, and below a microsecond
 _LONGEST_DATE = len("2020-01-31")
@@ -56,7 +56,9 @@ class ProbabilityParser:
             column = column.astype(str).astype(np.float64)  # 0.9, not 0.89999998
         is_numeric = column.dtype.kind in "iuf" if isinstance(column, np.ndarray) else set(map(type, column)) == {float}
         if is_numeric and not self._ordinal:
-            return np.asarray(column, np.float64) / (100 if self._percent else 1)
+            numbers = np.asarray(column, np.float64) / (100 if self._percent else 1)
+            numbers[numbers == -math.inf] = UNREADABLE
+            return numbers
         return np.array(list(map(self.one, as_list(column))), np.float64)
 
     def one(self, value: Any) -> float:
@@ -187,7 +189,7 @@ def _epoch_ms(numbers: Floats) -> Floats:
 
 
 def _checked(epoch_ms: Floats) -> Ints:
-    valid = (epoch_ms >= _FIRST_MS) & (epoch_ms <= _LAST_MS)
+    valid = (epoch_ms >= FIRST_MS) & (epoch_ms <= LAST_MS)
     times = np.where(valid, epoch_ms, 0).astype(np.int64)
     if not valid.all():
         times[~valid] = np.where(np.isnan(epoch_ms[~valid]), NO_TIME, BAD_TIME)

@@ -29,3 +29,19 @@ GOOD_AND_BAD = [
     ({"predicted_probability": 0.5}, "missing_id"),
     (prediction("last"), ""),
 ]
+
+# Values that producers write and a strict JSON parser refuses, or cannot hold.
+ODD_VALUES = {
+    "nan": b"NaN",
+    "infinities": b"[Infinity, -Infinity]",
+    "printf": b"[nan, -nan, inf, -inf, +Inf]",
+    "cut emoji": b'"up \\ud83d"',
+    "low surrogate": b'"\\ude00 \\\\ud83d"',
+    "latin-1": b'"caf\xe9"',
+    "cut utf-8": b'{"\xf0\x9f": "\xed\xa0\xbd"}',
+    "control characters": b'"a\tb\nc\x00"',
+    "bad escapes": b'"C:\\dir \\\xe9 \\u12"',
+    "huge float": b"-1e999",
+    "huge integer": b"9" * 5000,
+    "deep": b'[{"a":' * 1000 + b'"]"' + b"}]" * 1000,
+}

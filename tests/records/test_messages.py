@@ -40,20 +40,19 @@ def test_bad_neighbours_do_not_fuse():
     assert reasons_of(decode([b'{"run_id":1,', b'"predicted_probability":0.5}'])[0]) == ["not_json", "not_an_object"]
 
 
-def test_records_past_the_limits_are_refused():
+def test_size_is_limited_and_nesting_is_not():
     deep = b'{"run_id":1,"predicted_probability":0.5,"x":' + b"[" * 100_000 + b"]" * 100_000 + b"}"
-    assert reasons_of(decode([deep, prediction(1, x="y" * 10**6), prediction(2)])[0]) == ["too_deep", "too_large", ""]
+    assert reasons_of(decode([deep, prediction(1, x="y" * 10**6), prediction(2)])[0]) == ["", "too_large", ""]
 
 
 @pytest.mark.parametrize("field", ["stream", "predicted_probability", "ticker", "executed", "run_id", "other"])
-def test_nesting_up_to_the_limit_is_served_and_none_crashes(field):
+def test_nesting_near_the_end_of_pythons_stack_is_served(field):
     for depth in range(800, 1010, 3):
         record = b'{"calibrator_version":0,"%s":%s}' % (field.encode(), b"[" * depth + b"]" * depth)
         built, decoded = decode([record, record])
-        assert depth > 900 or not decoded.reasons.any()
-        if not decoded.reasons.any():
-            (output,) = with_output_fields([record], np.zeros(1), np.ones(1, int), [0])
-            assert output.endswith(b"}")
+        assert not decoded.reasons.any() and "internal_error" not in reasons_of(built)
+        (output,) = with_output_fields([record], np.zeros(1), np.ones(1, int), [0])
+        assert output.endswith(b'],"calibrated_probability":0.0,"calibrator_version":1}')
 
 
 def test_confidence_shapes():

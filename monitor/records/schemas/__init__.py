@@ -4,33 +4,41 @@ Such a record is a frame: 0 and a 4-byte schema id, or 1 and a 16-byte GUID, the
 the part before the payload in a header.
 """
 
-import logging
-import time
+from codecs import BOM_UTF8
 from collections.abc import Callable
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from monitor.arrays import Array
-from monitor.errors import UsageError
+from monitor.errors import CalmonError, UnavailableError, UsageError
 from monitor.records.rows import REASON
 from monitor.settings import Settings
 
 Reader = Callable[[bytes], bytes]  # a frame to JSON; it raises whatever its library does for bad bytes
 
-log = logging.getLogger(__name__)
 SCHEMA_HEADER = "__value_schema_id"
 _PREFIX_BYTES = {0: 5, 1: 17}
-_REPLICA_LAG_SECONDS = 0.5  # a registry's follower learns of a new schema a moment after the producer does
 _MOST_REMEMBERED = 10_000
 _BLANK = b"{}"
 
 
+class Suspect(NamedTuple):
+    """A schema id under which no record has decoded, in this batch or before."""
+
+    prefix: bytes
+    frames: frozenset[int]  # the hashes of its records, so that one which is read twice counts once
+    is_registered: bool  # the registry has such a schema, and the records do not fit it
+    is_in_header: bool
+    failure: CalmonError | None  # the registry refuses the schema, or it cannot be used
+
+
 class Transcoder:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, topic: str = "") -> None:
         try:
             from monitor.records.schemas.registry import SchemaRegistry
+            from monitor.records.schemas.strays import Strays
 
             if settings.input.format != "json-schema":
                 import_module(f"{__name__}.{settings.input.format}")
@@ -42,52 +50,72 @@ class Transcoder:
         self.registry = SchemaRegistry(settings)
         self._largest = settings.limits.record_size
         self._readers: dict[bytes, Reader] = {}
-        self._unknown: set[bytes] = set()
+        self._strays = Strays(self.registry, topic)
 
     def to_json(self, values: list[Any], headers: Any) -> tuple[list[Any], Array]:
         """The JSON of each value, and a reason where it has none. Values that are plain JSON pass as they are.
 
         The header that names a schema is taken out of `headers`: it would be false of the output.
+        Raises UnavailableError where the batch must wait for the registry.
         """
-        objects = _with_prefixes(values, headers) if any(headers) else list(values)
+        frames = _with_prefixes(values, headers) if any(headers) else values
+        objects = list(frames)
         reasons = np.zeros(len(values), np.uint8)
         rows_of: dict[bytes, list[int]] = {}
+        decoded = 0
         for row, value in enumerate(objects):
             if not value or len(value) > self._largest:
                 continue  # the decoder has a reason for these
-            if size := _PREFIX_BYTES.get(value[0]):
+            if (size := _PREFIX_BYTES.get(value[0])) and len(value) >= size:
                 rows_of.setdefault(value[:size], []).append(row)
-            elif not value.lstrip().startswith(b"{"):
-                rows_of.setdefault(b"", []).append(row)
-        self._learn([prefix for prefix in rows_of if prefix and len(prefix) == _PREFIX_BYTES[prefix[0]]])
+            elif value.removeprefix(BOM_UTF8).lstrip().startswith(b"{"):
+                decoded += 1
+            else:
+                objects[row], reasons[row] = _BLANK, REASON["undecodable"]
+        suspects = []
+        self._strays.begin()
         for prefix, rows in rows_of.items():
-            read = self._readers.get(prefix, _refuse)
-            for row in rows:
-                try:
-                    objects[row] = read(objects[row])
-                except Exception:
-                    objects[row], reasons[row] = _BLANK, REASON["undecodable"]
+            read, failure = self._reader(prefix)
+            fitting = _transcode(read or _refuse, rows, objects, reasons)
+            decoded += fitting
+            if read and fitting:
+                self._remember(prefix, read)
+            elif prefix not in self._readers:
+                is_in_header = any(frames[row] is not values[row] for row in rows)
+                hashes = frozenset(hash(frames[row]) for row in rows)
+                suspects.append(Suspect(prefix, hashes, read is not None, is_in_header, failure))
+        self._strays.judge(suspects, decoded)
         return objects, reasons
 
-    def _learn(self, prefixes: list[bytes]) -> None:
-        """Fetch the schemas that are new. One that the registry lacks is asked for again with each batch."""
-        if len(self._readers) + len(self._unknown) > _MOST_REMEMBERED:
-            self._readers, self._unknown = {}, set()
-        if not (doubted := self._fetch(prefixes) - self._unknown):
-            return
-        time.sleep(_REPLICA_LAG_SECONDS)
-        if unknown := self._fetch(sorted(doubted)):
-            self._unknown |= unknown
-            log.warning(
-                "%s has no schema %s: its records are rejected", self.registry, self.registry.id_of(min(unknown))
-            )
+    def _reader(self, prefix: bytes) -> tuple[Reader | None, CalmonError | None]:
+        """The schema's reader if there is one, and the error if the registry will not give it in a usable form."""
+        if prefix in self._readers or not self._strays.should_ask(prefix):
+            return self._readers.get(prefix), None
+        try:
+            return self.registry.reader(prefix), None
+        except UnavailableError:
+            raise
+        except CalmonError as error:
+            return None, error
 
-    def _fetch(self, prefixes: list[bytes]) -> set[bytes]:
-        """Returns those that the registry does not have."""
-        for prefix in prefixes:
-            if prefix not in self._readers and (reader := self.registry.reader(prefix)):
-                self._readers[prefix] = reader
-        return set(prefixes) - self._readers.keys()
+    def _remember(self, prefix: bytes, read: Reader) -> None:
+        """Only a schema that has fitted a record is kept: any other may have come from the wrong registry."""
+        if len(self._readers) > _MOST_REMEMBERED:
+            self._readers = {}
+        self._readers[prefix] = read
+        self._strays.last_used = prefix
+
+
+def _transcode(read: Reader, rows: list[int], objects: list[Any], reasons: Array) -> int:
+    """Replaces these rows of `objects`, and returns how many could be read."""
+    fitting = len(rows)
+    for row in rows:
+        try:
+            objects[row] = read(objects[row])
+        except Exception:
+            objects[row], reasons[row] = _BLANK, REASON["undecodable"]
+            fitting -= 1
+    return fitting
 
 
 def _with_prefixes(values: list[Any], headers: Any) -> list[Any]:

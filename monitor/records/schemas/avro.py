@@ -19,10 +19,24 @@ def _instant(unit: Any, zone: str) -> Callable[..., str]:
     return lambda count, *_: f"{np.datetime64(count, unit)}{zone}"
 
 
+def _time_of_day(read: Callable[..., Any]) -> Callable[..., Any]:
+    """A count that is no time of day stays a number."""
+
+    def convert(count: int, *schemas: Any) -> Any:
+        try:
+            return read(count, *schemas)
+        except (ValueError, OverflowError):
+            return count
+
+    return convert
+
+
 # fastavro's hook for logical types, under names of our own so that other users of it are not affected.
 _OURS: dict[str, Any] = {
     "float-calmon": lambda value, *_: shortest(value),
     "int-calmon-date": _instant("D", ""),
+    "int-calmon-time-millis": _time_of_day(LOGICAL_READERS["int-time-millis"]),
+    "long-calmon-time-micros": _time_of_day(LOGICAL_READERS["long-time-micros"]),
     **{f"long-calmon-timestamp-{name}": _instant(unit, "Z") for name, unit in _UNITS.items()},
     **{f"long-calmon-local-timestamp-{name}": _instant(unit, "") for name, unit in _UNITS.items()},
 }
@@ -33,15 +47,17 @@ def avro_reader(schema: Any, imports: list[Any], start: int) -> Reader:
     named: dict[str, Any] = {}
     for imported in imports:
         fastavro.parse_schema(_adapted(imported), named)
-    parsed = fastavro.parse_schema(_adapted(schema), named)
+    # fastavro keeps the imported names only for a record, and a record of one field is written as that field alone.
+    wrapper = {"type": "record", "name": "_CalmonValue", "fields": [{"name": "value", "type": schema}]}
+    parsed = fastavro.parse_schema(_adapted(wrapper), named)
 
     def read(frame: bytes) -> bytes:
         stream = BytesIO(frame)
         stream.seek(start)
-        record = fastavro.schemaless_reader(stream, parsed, None)
+        record: Any = fastavro.schemaless_reader(stream, parsed, None, handle_unicode_errors="backslashreplace")
         if stream.tell() != len(frame):
             raise ValueError("bytes are left over, so this is not the schema that wrote them")
-        return encode(record)
+        return encode(record["value"])
 
     return read
 

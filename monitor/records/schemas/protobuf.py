@@ -3,16 +3,17 @@
 Protobuf's own JSON mapping is several times slower, and would write 64-bit integers as text.
 """
 
+import re
 from base64 import b64decode
 from collections.abc import Callable
 from decimal import Decimal
 from functools import cache, partial
+from importlib import import_module
 from io import BytesIO
 from typing import Any
 
-import confluent_kafka.schema_registry.protobuf  # noqa: F401  loads the files that a registry takes for granted
 from confluent_kafka.schema_registry.serde import SchemaId
-from google.protobuf import descriptor_pool, json_format, message_factory
+from google.protobuf import descriptor_pool, message_factory
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
 
@@ -21,9 +22,38 @@ from monitor.records.schemas.plain import encode, shortest
 
 Convert = Callable[[Any], Any]
 
-_WITH_OWN_JSON = ("timestamp", "duration", "struct", "field_mask")
+# A registry takes the files in these folders for granted, so a schema imports them without a reference.
+_BUILT_IN = {
+    "google/protobuf/": "google.protobuf.",
+    "google/type/": "google.type.",
+    "confluent/": "confluent_kafka.schema_registry.confluent.",
+}
+
+
+def _dynamic(value: Any) -> Any:
+    """A google.protobuf.Value. Protobuf's own conversion refuses NaN."""
+    kind = value.WhichOneof("kind")
+    if kind in (None, "null_value"):
+        return None
+    held = getattr(value, kind)
+    if kind in ("struct_value", "list_value"):
+        return _MESSAGES[held.DESCRIPTOR.full_name](held)
+    return int(held) if kind == "number_value" and held.is_integer() else held
+
+
+def _decimal(number: Any) -> Decimal | None:
+    parsed = Decimal(number.value or 0)  # its definition says that empty text is 0
+    return parsed if parsed.is_finite() else None
+
+
 _MESSAGES: dict[str, Convert] = {
     "google.protobuf.Timestamp": lambda time: time.ToJsonString(),
+    "google.protobuf.Duration": lambda span: span.ToJsonString(),
+    "google.protobuf.FieldMask": lambda mask: mask.ToJsonString(),
+    "google.protobuf.Value": _dynamic,
+    "google.protobuf.ListValue": lambda items: list(map(_dynamic, items.values)),
+    "google.protobuf.Struct": lambda struct: {name: _dynamic(value) for name, value in struct.fields.items()},
+    "google.type.Decimal": _decimal,
     "google.type.Date": lambda day: f"{day.year:04}-{day.month:02}-{day.day:02}",
     "confluent.type.Decimal": lambda number: Decimal(f"{int.from_bytes(number.value, signed=True)}e{-number.scale}"),
 }
@@ -65,16 +95,26 @@ def _add(pool: descriptor_pool.DescriptorPool, file: FileDescriptorProto) -> Non
         try:
             pool.FindFileByName(name)
         except KeyError:
-            _add(pool, FileDescriptorProto.FromString(descriptor_pool.Default().FindFileByName(name).serialized_pb))
+            _add(pool, _built_in(name))
     pool.Add(file)
+
+
+def _built_in(name: str) -> FileDescriptorProto:
+    for folder, package in _BUILT_IN.items():
+        if found := re.fullmatch(rf"{folder}([\w/]+)\.proto", name):
+            module = import_module(f"{package}{found[1].replace('/', '.')}_pb2")
+            file = FileDescriptorProto.FromString(module.DESCRIPTOR.serialized_pb)
+            file.name = name  # some releases of Confluent's client keep a file under another path
+            return file
+    raise ValueError(f"it imports {name}, which is not among its references")
 
 
 def _message(descriptor: Any, known: dict[str, Convert]) -> Convert:
     """A field that has no presence is written with its default, such as 0. One that is not set is null."""
-    if found := _MESSAGES.get(descriptor.full_name) or known.get(descriptor.full_name):
+    if found := known.get(descriptor.full_name):
         return found
-    if descriptor.file.name in (f"google/protobuf/{name}.proto" for name in _WITH_OWN_JSON):
-        return json_format.MessageToDict
+    if special := _MESSAGES.get(descriptor.full_name):
+        return partial(_special, special)
     if descriptor.file.name == "google/protobuf/wrappers.proto":
         unwrapped = _single(descriptor.fields[0], known) or _same
         return lambda wrapper: unwrapped(wrapper.value)
@@ -92,6 +132,14 @@ def _message(descriptor: Any, known: dict[str, Convert]) -> Convert:
     known[descriptor.full_name] = convert  # before its fields, which may lead back to it
     fields += [(f.name, f.has_presence and not f.has_default_value, _field(f, known)) for f in descriptor.fields]
     return convert
+
+
+def _special(convert: Convert, message: Any) -> Any:
+    """A value outside its type's range, such as a time in the year 50000, is written as its fields."""
+    try:
+        return convert(message)
+    except (ValueError, ArithmeticError):
+        return {field.name: list(value) if field.is_repeated else value for field, value in message.ListFields()}
 
 
 def _field(field: Any, known: dict[str, Convert]) -> Convert | None:

@@ -1,7 +1,8 @@
-"""Schemas from the registry, as readers. Only its own word that it lacks a schema counts against a record."""
+"""Schemas from the registry, as readers."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from operator import itemgetter
 from typing import Any, TypeVar
 from uuid import UUID
@@ -20,6 +21,8 @@ Answer = TypeVar("Answer")
 _DEFAULTS = {"timeout": "5", "max.retries": "1", "retries.wait.ms": "500"}
 _NUMBERS = (*_DEFAULTS, "retries.max.wait.ms", "cache.capacity", "cache.latest.ttl.sec")
 _SCHEMA_NOT_FOUND = 40403
+_NOT_FOUND, _FORBIDDEN = 404, 403
+_REJECT_IDS = "reject.ids"  # calmon's own, among the client's properties
 _REFUSED = (401, 403)
 _LONGEST_CAUSE = 300  # a proxy may answer with a whole page
 _DESCRIPTOR = "serialized"  # the form of a Protobuf schema that needs no compiler
@@ -31,6 +34,11 @@ class SchemaRegistry:
             raise UsageError(f"input.format={settings.input.format} needs schema_registry.url")
         self._settings = settings
         properties: dict[str, Any] = _DEFAULTS | settings.schema_registry
+        try:
+            listed = filter(None, map(str.strip, properties.pop(_REJECT_IDS, "").split(",")))
+            self.rejected_ids = {int(name) if name.isdecimal() else UUID(name) for name in listed}
+        except ValueError:
+            raise UsageError(f"setting schema_registry.{_REJECT_IDS}: give schema ids, with commas between") from None
         try:
             numbers = {name: float(value) for name, value in properties.items() if name in _NUMBERS}
             self._client = SchemaRegistryClient(properties | numbers)
@@ -46,6 +54,28 @@ class SchemaRegistry:
     @staticmethod
     def id_of(prefix: bytes) -> int | UUID:
         return UUID(bytes=prefix[1:]) if prefix[0] else int.from_bytes(prefix)
+
+    def has(self, name: int | UUID) -> bool:
+        """Whether it serves this schema now."""
+        return self._ask(self._schema, name) is not None
+
+    def has_any(self, ids: Iterable[int]) -> bool:
+        """The same, for schemas that may be other teams': one that is forbidden does exist."""
+        return any(self._ask(_unless_refused, partial(self._schema, id_), {_FORBIDDEN: True}) for id_ in ids)
+
+    def subjects(self) -> list[str] | None:
+        """None where calmon may not list them."""
+        found: list[str] | None = self._ask(
+            _unless_refused, self._client.get_subjects, {_NOT_FOUND: [], _FORBIDDEN: None}
+        )
+        return found
+
+    def latest_id(self, subject: str) -> int | None:
+        """None where it has no such subject, or calmon may not read it."""
+        self._client.clear_caches()  # type: ignore[no-untyped-call]
+        latest = partial(self._client.get_latest_version, subject)
+        found = self._ask(_unless_refused, latest, {_NOT_FOUND: None, _FORBIDDEN: None})
+        return None if found is None else int(found.schema_id)
 
     def reader(self, prefix: bytes) -> Reader | None:
         """None where the registry has no such schema. The schema's own type decides how it is read."""
@@ -75,12 +105,10 @@ class SchemaRegistry:
                 return self._client.get_schema_by_guid(str(name), form)
             return self._client.get_schema(name, fmt=form)
 
-        if isinstance(name, int) and name >= 2**31:  # ids are Java's int, and such a path would be no endpoint
-            return None
         try:
             schema = fetch(None)
         except SchemaRegistryError as error:
-            knows_no_guids = isinstance(name, UUID) and error.http_status_code == 404
+            knows_no_guids = isinstance(name, UUID) and error.http_status_code == _NOT_FOUND
             if error.error_code == _SCHEMA_NOT_FOUND or knows_no_guids:
                 return None
             raise
@@ -90,8 +118,12 @@ class SchemaRegistry:
         """By name, each after those that it needs itself."""
         for reference in schema.references or ():
             if reference.name not in imports:
-                form = _DESCRIPTOR if schema.schema_type == "PROTOBUF" else None
-                found = self._ask(self._client.get_version, reference.subject, reference.version, True, form).schema
+                version = self._ask(self._client.get_version, reference.subject, reference.version, True)
+                found: Schema | None = version.schema
+                if schema.schema_type == "PROTOBUF":  # before 7.8, a registry gives descriptors only by id
+                    found = self._ask(self._schema, version.schema_id)
+                if found is None:
+                    raise UnavailableError(f"{self} lists schema {version.schema_id} and does not serve it")
                 self._collect_imports(found, imports)
                 imports[str(reference.name)] = found.schema_str or ""
 
@@ -106,3 +138,13 @@ class SchemaRegistry:
 
     def _cause(self, error: Exception) -> str:
         return " ".join(redact(str(error) or type(error).__name__, self._settings).split())[:_LONGEST_CAUSE]
+
+
+def _unless_refused(question: Callable[[], Any], answers: dict[int, Any]) -> Any:
+    """The answer to a question, or the one that an HTTP status stands for."""
+    try:
+        return question()
+    except SchemaRegistryError as error:
+        if error.http_status_code not in answers:
+            raise
+        return answers[error.http_status_code]

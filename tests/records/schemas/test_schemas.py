@@ -1,9 +1,10 @@
 import json
 import socket
+import struct
 import subprocess
 import sys
 from base64 import b64decode
-from datetime import UTC, date, datetime
+from datetime import date
 from decimal import Decimal
 
 import numpy as np
@@ -14,16 +15,14 @@ from hypothesis import strategies as st
 
 from monitor.errors import CalmonError, UnavailableError, UsageError
 from monitor.records.messages import MessageDecoder, Messages
-from monitor.records.rows import REASONS, RowBuilder
 from monitor.records.values import UNRESOLVED
 from monitor.settings import load_settings
 from tests.records.schemas import writers
+from tests.records.schemas.reader import NOON, NOON_MS, Reader
 from tests.records.schemas.writers import avro_record, avro_writer, json_schema_writer, protobuf_writer
 from tests.services.schema_registry import LOGIN, SchemaRegistry
 from tests.services.support import wait_until
 
-NOON = datetime(2024, 5, 1, 12, tzinfo=UTC)
-NOON_MS = int(NOON.timestamp() * 1000)
 TENTHS = [tenth / 10 for tenth in range(11)]
 FORECAST = avro_record("Forecast", run_id="long", predicted_probability=["null", "float"])
 
@@ -32,24 +31,6 @@ FORECAST = avro_record("Forecast", run_id="long", predicted_probability=["null",
 def registry():
     with SchemaRegistry() as registry:
         yield registry
-
-
-class Reader:
-    def __init__(self, registry, format, side="predictions", **more):
-        self.side, settings = side, load_settings({"input.format": format} | registry.settings | more)
-        self.decoder, self.builder = MessageDecoder(settings, side), RowBuilder(settings)
-
-    def __call__(self, values, headers=None):
-        """The records as JSON, their rows, and their reasons."""
-        stamps, headers = np.full(len(values), NOON_MS + 1), headers or [None] * len(values)
-        decoded = self.decoder.decode(Messages(values, stamps, lambda: [None] * len(values), lambda: headers))
-        if self.side == "outcomes":
-            built = self.builder.outcomes(decoded.columns, stamps)
-        else:
-            built = self.builder.forecasts(decoded.columns, stamps, NOON_MS)
-        pairs = list(zip(decoded.objects, decoded.reasons, built.reasons, strict=True))
-        records = [None if unread else json.loads(value) for value, unread, _ in pairs]
-        return records, built.rows, [REASONS[unread or refused] for _, unread, refused in pairs]
 
 
 def forecasts(registry, format):
@@ -171,6 +152,7 @@ def test_bad_records_have_their_reason_and_harm_no_neighbour(registry):
         (good + bytes(2000), "too_large"),
         (b"{bad", "not_json"),
         (b'{"run_id": 1, "predicted_probability": 0.9}', ""),
+        (b'\xef\xbb\xbf{"run_id": 1, "predicted_probability": 0.9, "x": NaN}', ""),
         (other, ""),
     ]
     values = [value for value, _ in cases]
@@ -194,12 +176,50 @@ def test_a_record_nested_without_end_is_rejected(registry):
     assert Reader(registry, "avro")([link, link[:5] + b"\2" * 900_000 + b"\0"])[2] == ["missing_id", "undecodable"]
 
 
-def test_a_schema_that_appears_later_is_found(registry):
-    values, read = forecasts(registry, "avro")[:1], Reader(registry, "avro")
-    schemas, registry.schemas = registry.schemas, []
-    assert read(values)[2] == ["undecodable"]
-    registry.schemas = schemas
-    assert read(values)[2] == [""]
+def test_avro_whose_top_level_is_a_union_of_references(registry):
+    other = avro_record("Other", run_id="long", inner="Forecast")
+    client, first = registry.client(), SchemaReference("Forecast", "forecast", 1)
+    client.register_schema("forecast", Schema(json.dumps(FORECAST), "AVRO"))
+    client.register_schema("other", Schema(json.dumps(other), "AVRO", [first]))
+    union = Schema('["Other", "Forecast"]', "AVRO", [SchemaReference("Other", "other", 1), first])
+    start = b"\0" + client.register_schema("union", union).to_bytes(4)
+    forecast = b"\x0e\x02" + struct.pack("<f", 0.9)
+    records, _, reasons = Reader(registry, "avro")([start + b"\2" + forecast, start + b"\0\2" + forecast])
+    expected = {"run_id": 7, "predicted_probability": 0.9}
+    assert (records, reasons) == ([expected, {"run_id": 1, "inner": expected}], ["", "missing_probability"])
+
+
+def test_an_odd_avro_value_with_no_role_rejects_nothing(registry):
+    clock = {"type": "int", "logicalType": "time-millis"}
+    schema = avro_record("Odd", run_id="long", predicted_probability="double", note="string", at=clock, late=clock)
+    record = {"run_id": 1, "predicted_probability": 0.5, "note": "cafe", "at": 1000, "late": 10**8}
+    records, _, reasons = Reader(registry, "avro")([avro_writer(registry, schema)(record).replace(b"cafe", b"caf\xe9")])
+    assert (records, reasons) == ([record | {"note": "caf\\xe9", "at": "00:00:01"}], [""])
+
+
+def test_protobuf_may_import_every_file_that_a_registry_has_built_in(registry):
+    types = "calendar_period color date datetime dayofweek decimal expr fraction interval latlng localized_text money"
+    types += " month phone_number postal_address quaternion timeofday"
+    known = "any api descriptor duration empty field_mask source_context struct timestamp type wrappers"
+    imports = [f"google/type/{name}.proto" for name in types.split()]
+    imports += [f"google/protobuf/{name}.proto" for name in known.split()]
+    imports += ["confluent/meta.proto", "confluent/type/decimal.proto", "confluent/types/decimal.proto"]
+    kinds = {"predicted_probability": "Decimal", "span": "Interval", "phone": "PhoneNumber"}
+    start = writers.protobuf_holder(registry, imports, **{name: f".google.type.{kind}" for name, kind in kinds.items()})
+    payload = b"\x0a\x06\x0a\x040.78" + b"\x12\x04\x0a\x02\x08\x01" + b"\x1a\x04\x0a\x02+1"
+    (record,), rows, _ = Reader(registry, "protobuf")([start + payload])
+    assert record["span"] == {"start_time": "1970-01-01T00:00:01Z", "end_time": None}
+    assert (record["phone"]["e164_number"], record["predicted_probability"], rows["p"][0]) == ("+1", 0.78, 0.78)
+
+
+def test_an_odd_protobuf_value_with_no_role_rejects_nothing(registry):
+    message = writers.Prediction(run_id=1, predicted_probability=0.9, asof_ts={"seconds": NOON_MS})
+    message.more.update({"ratio": float("nan"), "more": {"count": 3, "none": None}})
+    value = protobuf_writer(registry, writers.Prediction)(message)
+    (record,), _, reasons = Reader(registry, "protobuf", **{"fields.time": ""})([value])
+    assert (record["asof_ts"], reasons) == ({"seconds": NOON_MS}, [""])
+    assert record["more"] == {"ratio": None, "more": {"count": 3, "none": None}}
+    assert Reader(registry, "protobuf")([value])[2] == ["bad_time"]
 
 
 @pytest.mark.parametrize("failure", [404, 429, 500, 503, "down", "silent"])

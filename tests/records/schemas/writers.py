@@ -1,6 +1,7 @@
 """Records as Confluent's own serializers write them."""
 
 import json
+from base64 import b64encode
 
 import confluent_kafka.schema_registry.protobuf as confluent_protobuf
 from confluent_kafka.schema_registry import Schema
@@ -57,6 +58,14 @@ for _text in (_SHARED, _RECORDS, _FLAT):
 Prediction, Outcome, Pending, Flat = map(_protobuf_class, ("Prediction", "Events.Outcome", "Events.Pending", "Flat"))
 
 
+def protobuf_holder(registry, imports, **fields):
+    """The frame's start for a message with these fields of message types, which are numbered from 1."""
+    members = " ".join(_field(name, number, kind) for number, (name, kind) in enumerate(fields.items(), 1))
+    text = f'syntax: "proto3" dependency: {json.dumps(imports)} message_type {{ name: "Holder" {members} }}'
+    descriptor = b64encode(text_format.Parse(text, FileDescriptorProto()).SerializeToString()).decode()
+    return b"\0" + registry.client().register_schema("holder", Schema(descriptor, "PROTOBUF")).to_bytes(4) + b"\0"
+
+
 def avro_record(name, /, **fields):
     return {"type": "record", "name": name, "fields": [{"name": name, "type": kind} for name, kind in fields.items()]}
 
@@ -65,9 +74,9 @@ def _writer(serializer, topic):
     return lambda record, headers=None: serializer(record, SerializationContext(topic, MessageField.VALUE, headers))
 
 
-def avro_writer(registry, schema, references=(), **options):
+def avro_writer(registry, schema, references=(), topic="avro", **options):
     schema = Schema(json.dumps(schema), "AVRO", list(references))
-    return _writer(AvroSerializer(registry.client(), schema, conf=BY_TOPIC | options), "avro")
+    return _writer(AvroSerializer(registry.client(), schema, conf=BY_TOPIC | options), topic)
 
 
 def protobuf_writer(registry, kind, **options):
