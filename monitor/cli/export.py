@@ -1,5 +1,6 @@
-"""`calmon export`: write the joined log from the input topics."""
+"""`calmon export`: write the joined log from the input topics and the output topic."""
 
+import gc
 import time
 from contextlib import closing
 from pathlib import Path
@@ -9,10 +10,13 @@ import click
 from monitor.cli.options import KAFKA, TOPICS, with_settings
 from monitor.errors import UsageError
 from monitor.kafka import transfer
+from monitor.kafka.clients import NotAllowedError
+from monitor.kafka.topics import MissingTopicError
 from monitor.records.logs.database import Database
 from monitor.records.logs.joined import JoinedLog
 from monitor.records.logs.writing import check_destination
 from monitor.records.values import BAD_TIME, parse_times
+from monitor.report.wording import plural
 from monitor.settings import Settings
 
 
@@ -20,9 +24,11 @@ from monitor.settings import Settings
 @click.argument("out", type=Path)
 @click.option("--start", metavar="TIME", help="Only forecasts made at or after this date or time.")
 @click.option("--end", metavar="TIME", help="Only forecasts made before this date or time.")
-@with_settings(*KAFKA, *TOPICS)
+@with_settings(*KAFKA, *TOPICS, "no_output")
 def command(settings: Settings, out: Path, start: str | None, end: str | None) -> None:
-    """Write the joined log, from what the input topics still hold.
+    """Write the joined log, from what the topics still hold.
+
+    Each forecast comes with its outcome, what was served for it, and the other fields of both records.
 
     OUT is CSV unless it ends in .tsv, .jsonl or .parquet. Add .gz to compress it, or give - for standard output.
     """
@@ -30,13 +36,35 @@ def command(settings: Settings, out: Path, start: str | None, end: str | None) -
     start_ms, end_ms = _instant("--start", start), _instant("--end", end)
     if start_ms is not None and end_ms is not None and start_ms >= end_ms:
         raise UsageError("--start must be before --end")
+    gc.freeze()  # or every collection, and the exit, walks all that was imported
     with closing(Database()) as database:
         log = JoinedLog(database, settings)
-        for batch in transfer.read_inputs(settings, int(time.time() * 1000)):
-            log.add(*batch)
+        for side, built, arrivals, backfill in transfer.read_arrivals(settings, int(time.time() * 1000)):
+            log.add(side, built, arrivals.decoded, arrivals.messages.stamps, backfill)
+        hindrance = _add_served(log, settings)
         rows = log.write(out, start_ms, end_ms, int(time.time() * 1000))
     left_out = f" {log.rejected:,} rejected records of the topics are left out." if log.rejected else ""
     click.echo(f"Wrote {rows:,} forecasts.{left_out}", err=True)
+    if hindrance:
+        click.echo(f"The served probability and version are empty: {hindrance}.", err=True)
+    if log.shortened:
+        records = plural(log.shortened, "record")
+        click.echo(f"Left out fields of {records} that are too long for CSV; .jsonl and .parquet hold them.", err=True)
+
+
+def _add_served(log: JoinedLog, settings: Settings) -> str | None:
+    """Returns why the output topic was not read, if it was not."""
+    if settings.no_output:
+        return "there is no output topic under --no-output"
+    now_ms = int(time.time() * 1000)
+    try:
+        for arrivals in transfer.read_output(settings, log.served.decoder, now_ms):
+            log.served.add(arrivals.decoded.columns, arrivals.messages.stamps, now_ms)
+    except MissingTopicError as error:
+        return str(error)
+    except NotAllowedError:
+        return f"not allowed to Read topic {settings.output}"
+    return None
 
 
 def _instant(flag: str, text: str | None) -> int | None:

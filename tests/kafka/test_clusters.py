@@ -5,16 +5,18 @@ from concurrent.futures import Future
 
 import pytest
 from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka.admin import AclBinding
 
 from monitor.errors import CalmonError, UnavailableError, UsageError
 from monitor.kafka import clients
 from monitor.kafka.topics import MissingTopicError, ensure_topics, names, specs, stamp_range_ms, topic_configs
 from monitor.settings import DAY_MS, HOUR_MS
+from tests.cli.test_send_and_export import export
 from tests.kafka.test_doctor import doctor, settings_of
 from tests.records.examples import outcome, prediction
 from tests.services.deployment import Deployment
 from tests.services.kafka import Cluster, kafka_classpath
-from tests.services.support import ROOT, run_tool
+from tests.services.support import ROOT, run_tool, wait_until
 
 ONE_SHARD = {"topics.partitions": 1}
 
@@ -23,7 +25,11 @@ ONE_SHARD = {"topics.partitions": 1}
 def hosted(tmp_path_factory):
     classes = tmp_path_factory.mktemp("policy")
     run_tool("javac", "-cp", kafka_classpath("kafka3"), "-d", classes, ROOT / "tests/services/TopicPolicy.java")
-    properties = {"create.topic.policy.class.name": "TopicPolicy"}
+    properties = {
+        "create.topic.policy.class.name": "TopicPolicy",
+        "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "allow.everyone.if.no.acl.found": "true",
+    }
     with Cluster(release="kafka3", plugins=[classes], properties=properties) as cluster:
         yield cluster
 
@@ -84,6 +90,21 @@ def test_a_required_setting_does_not_give_way(hosted, tmp_path, name, cause):
     assert not isinstance(raised.value, UnavailableError)
     assert status == 1 and str(raised.value) in output
     assert not site.partitions(f"{name}.control")
+
+
+@pytest.mark.parametrize(("user", "operation"), [("someone-else", "READ"), ("ANONYMOUS", "DESCRIBE")])
+def test_export_goes_on_without_an_output_that_it_may_not_read(hosted, tmp_path, user, operation):
+    site = installed(hosted, tmp_path)
+    site.create_topic(site.output)
+    site.produce(site.predictions, [prediction(1)])
+    site.produce(site.output, [prediction(1, calibrated_probability=0.5, calibrator_version=1)])
+    only_acl = AclBinding("TOPIC", site.output, "LITERAL", f"User:{user}", "*", operation, "ALLOW")
+    site.admin.create_acls([only_acl])[only_acl].result(60)
+
+    done = wait_until(lambda: "not allowed" in (done := export(site, "-")).stderr and done)
+
+    assert f"are empty: not allowed to Read topic {site.output}.\n" in done.stderr
+    assert done.stdout.splitlines()[1].startswith("1,0.7,") and done.stdout.endswith(",,\n")
 
 
 @pytest.mark.parametrize(

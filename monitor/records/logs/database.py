@@ -89,7 +89,10 @@ class Database:
             name: nanoarrow.float64() if array.dtype.kind == "f" else nanoarrow.int64()
             for name, array in arrays.items()
         }
-        columns = [nanoarrow.c_array(np.ascontiguousarray(array)) for array in arrays.values()]
+        columns = [  # nanoarrow cannot take an empty numpy array
+            nanoarrow.c_array(np.ascontiguousarray(array)) if len(array) else nanoarrow.c_array([], kinds[name])
+            for name, array in arrays.items()
+        ]
         table = nanoarrow.c_array_from_buffers(nanoarrow.struct(kinds), columns[0].length, [None], children=columns)
         return self.register(nanoarrow.Array(table))
 

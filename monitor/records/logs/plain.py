@@ -18,11 +18,31 @@ Values = dict[str, Sequence[Any]]  # by role, with None for absent
 
 
 def plain_forecasts(built: Rows, columns: Columns, settings: Settings) -> Values:
-    rows, labels = built.rows, built.rows["label"].tolist()
+    rows = built.rows
+    numbers = {"probability": plain_probabilities(rows, settings), "time": _iso(rows)}
+    return {**_keys(columns), **_executed(rows, columns), **numbers, **_labels(built, columns)}
+
+
+def plain_texts(built: Rows, columns: Columns) -> Values:
+    """Only the roles of a forecast that are text."""
+    return _keys(columns) | _labels(built, columns)
+
+
+def plain_probabilities(rows: Array, settings: Settings) -> list[Any]:
     p: list[Any] = [None if value != value else value for value in rows["p"].tolist()]
-    if settings.probability.scale == "percent" or settings.probability.labels:
-        p = [None if value is None else f"{Decimal(repr(value)).scaleb(2):f}%" for value in p]
-    found: Values = {**_shared(rows, columns), "probability": p, "time": _iso(rows)}
+    if writes_percent(settings):
+        return [None if value is None else f"{Decimal(repr(value)).scaleb(2):f}%" for value in p]
+    return p
+
+
+def writes_percent(settings: Settings) -> bool:
+    """These settings would give a bare number another meaning."""
+    return settings.probability.scale == "percent" or bool(settings.probability.labels)
+
+
+def _labels(built: Rows, columns: Columns) -> Values:
+    found: Values = {}
+    labels = built.rows["label"].tolist()
     for role in ("stream", "pool", "model", "prompt", "segment"):
         implied = [{"stream": DEFAULT_STREAM, "pool": label.stream}.get(role, "") for label in built.labels]
         texts = [getattr(label, role) for label in built.labels]
@@ -37,7 +57,7 @@ def plain_forecasts(built: Rows, columns: Columns, settings: Settings) -> Values
 def plain_outcomes(built: Rows, columns: Columns, settings: Settings) -> Values:
     words = outcome_words(settings)
     outcomes = list(map(words.get, built.rows["y"].tolist()))
-    return {**_shared(built.rows, columns), "outcome": outcomes, "resolved": _iso(built.rows)}
+    return {**_keys(columns), **_executed(built.rows, columns), "outcome": outcomes, "resolved": _iso(built.rows)}
 
 
 def as_records(columns: Values) -> Iterator[msgspec.Struct]:
@@ -54,11 +74,14 @@ def outcome_words(settings: Settings) -> dict[int, int | str]:
     return {code: word for word in reversed(candidates) if (code := parser.one(word)) <= ANNULLED}
 
 
-def _shared(rows: Array, columns: Columns) -> Values:
-    found: Values = {role: list(map(id_text, as_list(columns[role]))) for role in ("id", "question") if role in columns}
-    if "executed" in columns:
-        found["executed"] = list(map({EXECUTED: True, NOT_EXECUTED: False}.get, rows["execution"].tolist()))
-    return found
+def _keys(columns: Columns) -> Values:
+    return {role: list(map(id_text, as_list(columns[role]))) for role in ("id", "question") if role in columns}
+
+
+def _executed(rows: Array, columns: Columns) -> Values:
+    if "executed" not in columns:
+        return {}
+    return {"executed": list(map({EXECUTED: True, NOT_EXECUTED: False}.get, rows["execution"].tolist()))}
 
 
 def _iso(rows: Array) -> list[str]:

@@ -62,12 +62,10 @@ def write_served(log: Log, served: Floats, versions: Ints, destination: Path) ->
 
 def write_table(database: Database, columns: Mapping[str, Cell], rest: str, destination: Path) -> int:
     """Write `SELECT columns rest` as CSV, TSV, JSON Lines or Parquet, perhaps gzipped. Returns the number of rows."""
-    suffixes = [suffix.lower() for suffix in destination.suffixes]
-    is_gzipped = suffixes[-1:] == [".gz"]
-    suffix = "".join(suffixes[: len(suffixes) - is_gzipped][-1:])
+    suffix, is_gzipped = _ending(destination)
     options = f"FORMAT {_FORMATS.get(suffix, 'csv')}" + (", COMPRESSION gzip" if is_gzipped else "")
     selected = {name: cell.sql for name, cell in columns.items()}
-    if suffix not in _FORMATS:
+    if is_delimited(destination):
         options += ", HEADER, DELIMITER " + literal("\t" if suffix == ".tsv" else ",")
         selected = {guard(name): _csv_cell(cell) for name, cell in columns.items()}
     listed = ", ".join(f"{sql} AS {identifier(name)}" for name, sql in selected.items())
@@ -77,6 +75,17 @@ def write_table(database: Database, columns: Mapping[str, Cell], rest: str, dest
     with scratch.open("rb") as written, writing_to(destination) as file:
         shutil.copyfileobj(written, file)
     return int(rows)
+
+
+def is_delimited(destination: Path) -> bool:
+    return _ending(destination)[0] not in _FORMATS
+
+
+def _ending(destination: Path) -> tuple[str, bool]:
+    """The suffix that names the format, and whether .gz follows it."""
+    suffixes = [suffix.lower() for suffix in destination.suffixes]
+    is_gzipped = suffixes[-1:] == [".gz"]
+    return "".join(suffixes[: len(suffixes) - is_gzipped][-1:]), is_gzipped
 
 
 def _csv_cell(cell: Cell) -> str:
