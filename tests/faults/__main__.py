@@ -22,6 +22,7 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--nodes", type=int, choices=(1, 3), default=3, help="brokers")
     parser.add_argument("--rate", type=int, default=500, help="predictions a second")
+    parser.add_argument("--favour", nargs="+", default=(), metavar="FAULT", help="strike with these more often")
     parser.add_argument("--without-transactions", action="store_true", help="show that the suite can fail")
     options = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up
@@ -34,7 +35,7 @@ def main():
         Suite(deployment, cluster, options.seed, options.faults, options.rate, **entry) as suite,
     ):
         for number in range(1, options.faults + 1):
-            suite.inflict(fault := suite.choose())
+            suite.inflict(fault := suite.choose(options.favour))
             recovery = "" if suite.random.random() < OVERLAP else f", output caught up in {suite.recover():.0f} s"
             print(
                 f"{time.strftime('%T')} {number}: {fault.__name__}, {len(suite.workers)} workers{recovery}", flush=True

@@ -20,13 +20,18 @@ def table(number):
 class Outputs:
     """Follows the output as a read_committed reader, and checks each record against its input."""
 
-    def __init__(self, deployment, traffic):
+    def __init__(self, traffic):
         self.traffic = traffic
-        self.reader = deployment.consumer(deployment.output, log_level=0)
+        self.open()
         self.served, self._places = {}, {}  # by seq
-        self.complete_until = 0  # every seq below it has come
+        self.complete_until = 0  # every seq below it has come, or was lost
         self.newest_table = 0
         self._last_seq, self._last_table, self._table_of_version = {}, {}, {}
+
+    def open(self):
+        """From the start of the topic. It is called again for a topic that was made again."""
+        deployment = self.traffic.deployment
+        self.reader = deployment.consumer(deployment.output, log_level=0)
 
     def read(self):
         while messages := self.reader.consume(10_000, 0):
@@ -34,7 +39,7 @@ class Outputs:
                 if not message.error():  # errors here are the reader's own lost connections
                     place = message.partition(), message.offset()
                     self._check(message.key().decode(), json.loads(message.value()), place)
-        while self.complete_until in self.served:
+        while self.complete_until in self.served or self.complete_until in self.traffic.lost["predictions"]:
             self.complete_until += 1
 
     def wait_for_all_sent_so_far(self, timeout, meanwhile):
@@ -50,6 +55,7 @@ class Outputs:
     def _check(self, key, output, place):
         seq, served, version = output["seq"], output.pop("calibrated_probability"), output.pop("calibrator_version")
         assert seq not in self.served, self._doubled(seq, place)
+        assert seq not in self.traffic.lost["predictions"], f"prediction {seq} was emitted though it was deleted unread"
         self._places[seq] = place
         assert seq > self._last_seq.get(key, -1), f"prediction {seq} came after {self._last_seq[key]} under key {key}"
         assert output == json.loads(self.traffic.predictions[seq]) and key == output["key"], f"{output} was altered"
@@ -71,14 +77,15 @@ class Outputs:
 
 def check_counts(report, traffic):
     counts = report["counts"] | {"rejected": sum(report["counts"]["rejected"].values())}
-    expected = {name: traffic.expected[name] for name, count in counts.items() if isinstance(count, int)}
+    names = {name for name, count in counts.items() if isinstance(count, int)} | traffic.expected.keys()
+    expected = {name: traffic.expected[name] for name in names}
     assert {name: counts[name] for name in expected} == expected, f"counted {counts}, and sent {expected}"
 
 
 def check_against_audit(report, traffic, folder):
     """Returns the number of incidents compared."""
-    (folder / "predictions.jsonl").write_text("\n".join(traffic.predictions))
-    (folder / "outcomes.jsonl").write_text("\n".join(traffic.outcomes))
+    (folder / "predictions.jsonl").write_text("\n".join(traffic.surviving("predictions")))
+    (folder / "outcomes.jsonl").write_text("\n".join(traffic.surviving("outcomes")))
     audit = monitor.audit(folder / "predictions.jsonl", folder / "outcomes.jsonl")
     assert report["streams"].keys() == audit["streams"].keys()
     for name, audited in audit["streams"].items():
@@ -89,9 +96,10 @@ def check_against_audit(report, traffic, folder):
 
 
 def check_scores_are_of_what_was_served(report, traffic, outputs):
-    outcomes = {record["run_id"]: record["outcome_at_horizon"] for record in map(json.loads, traffic.outcomes)}
+    records = map(json.loads, traffic.surviving("outcomes"))
+    outcomes = {record["run_id"]: record["outcome_at_horizon"] for record in records}
     losses = Counter()
-    for prediction in map(json.loads, traffic.predictions):
+    for prediction in map(json.loads, traffic.surviving("predictions")):
         if (outcome := outcomes.pop(prediction["run_id"], None)) is not None:
             losses[prediction["stream"]] += (outputs.served[prediction["seq"]] - outcome) ** 2
     for name, stream in report["streams"].items():

@@ -13,15 +13,22 @@ def test_nothing_is_lost_or_doubled_under_faults(tmp_path):
     with (
         Cluster() as cluster,
         Deployment(cluster.address, tmp_path, {"log_level": 0}) as deployment,
-        Suite(deployment, cluster, seed=1, faults=5) as suite,
+        Suite(deployment, cluster, seed=1, faults=8) as suite,
     ):
+        suite.inflict(
+            suite.recreate_topic, role="predictions", workers="stopped"
+        )  # while it is small enough to outgrow
+        suite.recover()
         suite.inflict(suite.kill_worker)
         suite.recover(timeout=PROMISED_SECONDS)
         suite.inflict(suite.swap_during_rebalance)
         suite.workers[1].wait_ready()
         for fault in (suite.freeze_worker, suite.restart_brokers, suite.remove_worker):
             suite.inflict(fault)
+        suite.inflict(suite.delete_groups, workers="stopped")
+        suite.inflict(suite.open_retention_gap, sides=["predictions", "outcomes"], workers="frozen")
         assert suite.verify() >= 1
+        assert all(suite.traffic.lost.values())
 
 
 def test_the_suite_fails_without_transactions(deployment):

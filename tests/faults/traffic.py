@@ -6,6 +6,7 @@ import random
 import threading
 import time
 from collections import Counter
+from contextlib import contextmanager
 
 from confluent_kafka import Producer
 
@@ -22,39 +23,78 @@ BAD, UNRESOLVED, SENT_TWICE = 0.002, 0.005, 0.01
 
 
 class Traffic:
-    """Every prediction record carries its place in `predictions` as `seq`."""
+    """Every record carries its place in `predictions` or `outcomes` as `seq`."""
 
     def __init__(self, deployment, seed, rate, per_day):
         self.deployment, self.rate, self.per_day = deployment, rate, per_day
-        self.predictions, self.outcomes, self.expected = [], [], Counter()
+        self.predictions, self.outcomes = [], []
+        self.lost = {"predictions": set(), "outcomes": set()}  # the seq of each that left its topic unread
+        self.expected = None  # the counts, once it has finished
         self._random, self._numbers, self._day = random.Random(seed), itertools.count(), 0
-        self._failures, self._sending = [], True
-        self._thread = threading.Thread(target=self._send_steadily, daemon=True)
-        delivery = {"delivery.report.only.error": True, "on_delivery": lambda error, _: self._failures.append(error)}
-        # With more in flight, a change of leader can make librdkafka begin a new epoch and write a batch again.
-        once = {"enable.idempotence": True, "max.in.flight": 1}
-        self._producer = Producer(deployment.client | delivery | once | {"log_level": 0})
+        self._failures, self._sending = [], False
+        self._thread = self._producer = None
 
     def start(self):
+        self._sending = True
+        self._thread = threading.Thread(target=self._send_steadily, daemon=True)
         self._thread.start()
 
     def stop(self):
         self._sending = False
         self._thread.join()
 
-    def finish(self):
+    @contextmanager
+    def paused(self):
+        """With all that was sent delivered, and no producer: one would make a deleted topic again by asking for it."""
         self.stop()
-        while self._day < LEAST_DAYS:
+        self._disconnect()
+        yield
+        self.start()
+
+    def burst(self, forecasts):
+        """While paused."""
+        for _ in range(forecasts):
+            self._send_next()
+        self._disconnect()
+
+    def finish(self, least_days=LEAST_DAYS):
+        self.stop()
+        while self._day < least_days:
             self._send_next()
             self._producer.poll(0.0002)
-        assert self._producer.flush(300) == 0 and not self._failures, f"the input itself was lost: {self._failures[:3]}"
+        self._disconnect()
+        self.expected = self._counts()
+
+    def lose(self, side, records):
+        self.lost[side].update(json.loads(record)["seq"] for record in records)
+
+    def surviving(self, side):
+        return [record for seq, record in enumerate(getattr(self, side)) if seq not in self.lost[side]]
+
+    def _counts(self):
+        predictions = [json.loads(record) for record in self.surviving("predictions")]
+        forecasts = [prediction["run_id"] for prediction in predictions if prediction["predicted_probability"] <= 1]
+        outcomes = [json.loads(record)["run_id"] for record in self.surviving("outcomes")]
+        forecast_ids, outcome_ids = set(forecasts), set(outcomes)
+        return Counter(
+            predictions=len(predictions),
+            outcomes=len(outcomes),
+            joined=len(forecast_ids & outcome_ids),
+            pending=len(forecast_ids - outcome_ids),
+            orphans=len(outcome_ids - forecast_ids),
+            rejected=len(predictions) - len(forecasts),
+            duplicate_predictions=len(forecasts) - len(forecast_ids),
+            duplicate_outcomes=len(outcomes) - len(outcome_ids),
+            input_lost=sum(map(len, self.lost.values())),
+        )
 
     def _send_steadily(self):
-        began = time.monotonic()
+        began, before = time.monotonic(), len(self.predictions)
         while self._sending:
-            while len(self.predictions) < (time.monotonic() - began) * self.rate:
+            if len(self.predictions) - before <= (time.monotonic() - began) * self.rate:
                 self._send_next()
-            self._producer.poll(0.005)
+            else:
+                self._producer.poll(0.005)
 
     def _send_next(self):
         draw, number = self._random.random, next(self._numbers)
@@ -67,25 +107,38 @@ class Traffic:
         outcome = {"run_id": f"r{number}", "outcome_at_horizon": happened, "outcome_resolved_ts": time_ms + DELAY_MS}
         fate = draw()
         if fate < BAD:
-            self._predict(prediction | {"predicted_probability": 78}, "rejected")
+            self._predict(prediction | {"predicted_probability": 78})
         elif fate < BAD + UNRESOLVED:
-            self._predict(prediction, "pending")
+            self._predict(prediction)
         else:
-            self._predict(prediction, "joined")
+            self._predict(prediction)
             self._resolve(outcome)
             if draw() < SENT_TWICE:
-                self._predict(prediction, "duplicate_predictions")
+                self._predict(prediction)
             if draw() < SENT_TWICE:
                 self._resolve(outcome)
-                self.expected["duplicate_outcomes"] += 1
 
-    def _predict(self, prediction, fate):
-        record = json.dumps(prediction | {"seq": len(self.predictions)})
-        self.predictions.append(record)
-        self.expected.update(["predictions", fate])
-        self._producer.produce(self.deployment.predictions, record, prediction["key"])
+    def _predict(self, prediction):
+        self._send(self.deployment.predictions, self.predictions, prediction, prediction["key"])
 
     def _resolve(self, outcome):
-        self.outcomes.append(json.dumps(outcome))
-        self.expected["outcomes"] += 1
-        self._producer.produce(self.deployment.outcomes, self.outcomes[-1])
+        self._send(self.deployment.outcomes, self.outcomes, outcome, None)
+
+    def _send(self, topic, sent, record, key):
+        if self._producer is None:
+            self._connect()
+        sent.append(json.dumps(record | {"seq": len(sent)}))
+        self._producer.produce(topic, sent[-1], key)
+
+    def _connect(self):
+        delivery = {"delivery.report.only.error": True, "on_delivery": lambda error, _: self._failures.append(error)}
+        # With more in flight, a change of leader can make librdkafka begin a new epoch and write a batch again.
+        once = {"enable.idempotence": True, "max.in.flight": 1}
+        self._producer = Producer(self.deployment.client | delivery | once | {"log_level": 0})
+
+    def _disconnect(self):
+        if self._producer is not None:
+            undelivered = self._producer.flush(300)
+            assert not undelivered and not self._failures, f"the input itself was lost: {self._failures[:3]}"
+            self._producer.close()
+            self._producer = None
