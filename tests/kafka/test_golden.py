@@ -5,16 +5,7 @@ import json
 import pytest
 
 import monitor
-from tests.services.golden import Golden, differences, wait_for_report
-
-OUTPUT_FIELDS = ("calibrated_probability", "calibrator_version")
-
-
-def check_serves_as_before(deployment, golden):
-    served = golden.lines("served.jsonl")
-    probes = [{name: value for name, value in output.items() if name not in OUTPUT_FIELDS} for output in served]
-    deployment.produce(deployment.predictions, probes, partition=0)
-    assert differences(deployment.read_json(deployment.output, at_least=len(served)), served) == []
+from tests.services.golden import Golden, wait_for_report
 
 
 def resolve(deployment, golden):
@@ -35,7 +26,7 @@ def test_a_worker_finds_format_1_whole_and_goes_on_from_it(deployment):
 
     worker = deployment.start_worker(*golden.flags)
     wait_for_report(worker, golden.json("report.json"))
-    check_serves_as_before(deployment, golden)
+    golden.check_serves_as_before(deployment)
     resolve(deployment, golden)
     wait_for_report(worker, golden.json("report-resolved.json"))
 
@@ -62,7 +53,7 @@ def test_a_worker_reads_the_rows_and_sums_that_format_1_left_unread(deployment):
     worker = deployment.start_worker(*golden.flags)
     wait_for_report(worker, undated(golden.json("report-resumed.json")))
     assert events(deployment, 2) == [("drifting", 1, "opened", None), ("drifting", 1, "ended", "accept")]
-    check_serves_as_before(deployment, golden)
+    golden.check_serves_as_before(deployment)
     resolve(deployment, golden)
     wait_for_report(worker, undated(golden.json("report-resolved.json")))  # with a refit by the stored learner
 

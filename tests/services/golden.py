@@ -17,6 +17,7 @@ from tests.services.support import ROOT, wait_until
 
 GOLDEN = ROOT / "tests" / "golden"
 _HEADER_BYTES = 9  # the format, and a checksum
+_OUTPUT_FIELDS = ("calibrated_probability", "calibrator_version")
 
 
 class Record(NamedTuple):
@@ -57,6 +58,14 @@ class Golden:
                 deployment.delete_records(self._renamed(topic, deployment), padded)
         for group, offsets in self._manifest["groups"].items():
             self._commit(deployment, group, offsets)
+
+    def check_serves_as_before(self, deployment):
+        """Send what the release was sent, to a deployment whose output is still empty."""
+        served = self.lines("served.jsonl")
+        probes = [{name: value for name, value in output.items() if name not in _OUTPUT_FIELDS} for output in served]
+        deployment.produce(deployment.predictions, probes, partition=0)
+        changed = differences(deployment.read_json(deployment.output, at_least=len(served)), served)
+        assert not changed, changed
 
     def _renamed(self, name, deployment):
         return deployment.name + name.removeprefix(self._manifest["name"])
