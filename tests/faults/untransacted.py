@@ -5,6 +5,7 @@ import time
 
 from monitor.cli.main import main
 from monitor.kafka import clients
+from monitor.kafka.topics import names
 
 ENTRY = (sys.executable, "-m", "tests.faults.untransacted")
 OFFSET_DELAY_SECONDS = 1  # such a job commits its offsets on a timer, some time after its records are out
@@ -12,11 +13,14 @@ real_producer = clients.producer
 
 
 class Untransacted:
-    """Records go out through a plain producer. Only the offsets are left to the transactional one."""
+    """Records go out through a plain producer. Only the offsets and positions are left to the transactional one."""
 
     def __init__(self, settings, extra):
         self._offsets, self._records = real_producer(settings, extra), real_producer(settings)
-        self.produce = self._records.produce
+        self._positions = names(settings).positions
+
+    def produce(self, topic, *arguments):
+        (self._offsets if topic == self._positions else self._records).produce(topic, *arguments)
 
     def send_offsets_to_transaction(self, *arguments):
         self._records.flush()
