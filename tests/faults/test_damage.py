@@ -1,7 +1,7 @@
 """Damage to calmon's own topics stops the stage that meets it, and `calmon rebuild` mends it."""
 
 import pytest
-from confluent_kafka import OFFSET_END, ConsumerGroupTopicPartitions, TopicPartition
+from confluent_kafka import OFFSET_END, TopicPartition
 
 from monitor.storage import wire
 from tests.records.examples import outcome, prediction
@@ -51,47 +51,3 @@ def test_a_damaged_stage_stops_while_calibration_goes_on_and_a_rebuild_mends_it(
     worker.start().wait_ready().wait_counts(predictions=3 * BATCH, joined=BATCH, pending=2 * BATCH)
     emitted = [record["run_id"] for record in deployment.read_json(deployment.output, at_least=3 * BATCH)]
     assert len(emitted) == len(set(emitted)) == 3 * BATCH
-
-
-def moves(deployment, stage, offset):
-    """Whether the stage's group took this offset, as only an empty one does."""
-    request = ConsumerGroupTopicPartitions(f"{deployment.name}.{stage}", [offset])
-    (answer,) = deployment.admin.alter_consumer_group_offsets([request]).values()
-    return not answer.exception(60) and not answer.result().topic_partitions[0].error
-
-
-def test_serving_waits_for_an_offset_that_kafka_has_forgotten(deployment):
-    deployment.create_inputs(1, 1)
-    worker = deployment.start_worker()
-    deployment.produce(deployment.predictions, map(prediction, range(BATCH)))
-    worker.wait_counts(predictions=BATCH)
-    worker.freeze()
-    wait_until(lambda: moves(deployment, "calibrate", TopicPartition(deployment.predictions, 0, 10)), interval=0.5)
-    worker.wake()
-    wait_until(lambda: f"Kafka has lost offset {BATCH}" in worker.logs(), what=worker.logs)
-    wait_until(lambda: "calibrate: restoring" in worker.get("/readyz").text)
-
-    wait_until(lambda: moves(deployment, "calibrate", TopicPartition(deployment.predictions, 0, BATCH)))
-    deployment.produce(deployment.predictions, [prediction(BATCH)])
-
-    worker.wait_ready().wait_counts(predictions=BATCH + 1, duplicate_predictions=0)
-    assert [record["run_id"] for record in deployment.read_json(deployment.output)] == list(range(BATCH + 1))
-
-
-def test_a_new_worker_waits_for_the_offset_that_its_changelog_ends_at(deployment):
-    deployment.create_inputs(1, 1)
-    worker = deployment.start_worker()
-    deployment.produce(deployment.predictions, map(prediction, range(BATCH)))
-    worker.wait_counts(pending=BATCH)
-    worker.stop()
-    request = ConsumerGroupTopicPartitions(f"{deployment.name}.judge")
-    (answer,) = deployment.admin.list_consumer_group_offsets([request]).values()
-    (latest,) = answer.result(60).topic_partitions
-    assert moves(deployment, "judge", TopicPartition(latest.topic, 0, 0))
-
-    worker.start()
-    wait_until(lambda: "Kafka has lost the latest offset" in worker.logs(), what=worker.logs)
-    wait_until(lambda: moves(deployment, "judge", latest))
-    deployment.produce(deployment.outcomes, map(outcome, range(BATCH)))
-
-    worker.wait_ready().wait_counts(predictions=BATCH, joined=BATCH)

@@ -36,7 +36,7 @@ class Restored(NamedTuple):
 def restore(settings: Settings, path: Path, progress: Progress) -> Restored:
     """Safe to run again if it is interrupted."""
     with closing(Archive(path)) as archive:
-        manifest, sizes = _verify(archive, progress)
+        manifest, sizes = verify(archive, progress)
         if manifest.step_ms != settings.time.step:
             raise UsageError(f"time.step is {manifest.step_ms}ms in the backup and {int(settings.time.step)}ms here")
         settings = replace(settings, topics=replace(settings.topics, partitions=manifest.shards))
@@ -68,7 +68,7 @@ def restore(settings: Settings, path: Path, progress: Progress) -> Restored:
     return Restored(manifest, passed)
 
 
-def _verify(archive: Archive, progress: Progress) -> tuple[Manifest, dict[Section, int]]:
+def verify(archive: Archive, progress: Progress) -> tuple[Manifest, dict[Section, int]]:
     """Read the whole file. Returns the number of records in each section."""
     with archive.reading():
         manifest, sizes = wire.unpack(archive.manifest, Manifest), {}

@@ -1,0 +1,88 @@
+"""`calmon rebuild` where the inputs no longer hold the past, on Apache Kafka."""
+
+import pytest
+
+from monitor.cli.story import STREAM
+from monitor.kafka.state import rebuild
+from tests.kafka.test_backup import ignore, settings_of
+from tests.records.examples import outcome, prediction
+from tests.services.support import wait_until
+
+
+def judged(worker, condition):
+    def found():
+        stream = worker.report()["streams"].get(STREAM)
+        return stream if stream and condition(stream) else None
+
+    return wait_until(found, what=lambda: f"{worker.report()['counts']}\n{worker.logs()[-3000:]}")
+
+
+def is_drifting(stream):
+    return stream["state"] == "drifting"
+
+
+def events(deployment):
+    return [(event["event"], event["ended_by"]) for event in deployment.read_json(f"{deployment.name}.incidents")]
+
+
+@pytest.fixture
+def stopped(deployment):
+    """A worker that has read the demo's story, with its open incident, after which retention emptied the inputs."""
+    assert deployment.calmon("feed", "--seconds", "0").returncode == 0
+    deployment.produce(deployment.predictions, [prediction(i, stream=STREAM) for i in range(100)])
+    worker = deployment.start_worker("--set", "topics.partitions=2")
+    worker.wait_counts(predictions=len(deployment.read(deployment.predictions)), orphans=0)
+    judged(worker, is_drifting)
+    worker.before = worker.report()
+    worker.stop()
+    for topic in (deployment.predictions, deployment.outcomes):
+        deployment.delete_records(topic)
+    return worker
+
+
+def test_intact_state_is_kept_and_is_dropped_only_with_a_backup(deployment, stopped, tmp_path):
+    counts, file = stopped.before["counts"], tmp_path / "state.zip"
+    refused = deployment.calmon("rebuild", "--yes", "--from-inputs")
+    loss = f"This loses {counts['joined']:,} pairs from 182 days; and {counts['pending']:,} waiting forecasts."
+    assert refused.returncode == 2 and loss in refused.stdout and "--backup FILE" in refused.stderr, refused.stdout
+
+    kept = deployment.calmon("rebuild", "--yes", "--field", "segment=sector")
+    assert "No pair is lost" in kept.stdout and "--from-inputs reads them again" in kept.stdout, kept.stderr
+    deployment.produce(deployment.outcomes, map(outcome, range(100)))
+    stopped.start().wait_ready().wait_counts(joined=counts["joined"] + 100, predictions=counts["predictions"])
+    assert judged(stopped, is_drifting) and events(deployment) == [("opened", None)]
+    stopped.stop()
+
+    assert deployment.calmon("rebuild", "--yes", "--from-inputs", "--backup", file).returncode == 0
+    assert file.stat().st_size and events(deployment) == [("opened", None), ("ended", "rebuild")]
+    assert stopped.start().wait_ready().wait_counts(outcomes=100, predictions=0, input_lost=0)["streams"] == {}
+
+
+def test_damage_costs_only_what_was_damaged(deployment, stopped, monkeypatch):
+    counts, brier = stopped.before["counts"], stopped.before["streams"][STREAM]["overall"]["brier"]
+    deployment.delete_records(f"{deployment.name}.join-changelog", {0: -1})
+    deployment.produce(f"{deployment.name}.sums", [b"not calmon's"])
+    refused = deployment.calmon("rebuild", "--yes")
+    assert refused.returncode == 2 and "join-changelog[0] cannot be restored" in refused.stdout, refused.stderr
+    assert f"{counts['joined']:,} pairs from 182 days" in refused.stdout.partition("will be kept")[0]
+
+    plan = rebuild.plan(settings_of(deployment), False, ignore)
+    lost = counts["pending"] - plan.found.pending
+    assert 0.3 < lost / counts["pending"] < 0.7 and f"This loses {lost:,} waiting forecasts" in refused.stdout
+    monkeypatch.setattr(rebuild, "trim", None)
+    with pytest.raises(TypeError):
+        rebuild.carry_out(plan)
+    assert "Finished an interrupted rebuild" in deployment.calmon("rebuild", "--yes").stdout
+    stopped.start().wait_ready().wait_counts(joined=counts["joined"], pending=plan.found.pending, expired=lost)
+    assert judged(stopped, is_drifting)["join"]["pending"] == plan.found.pending
+    assert events(deployment) == [("opened", None)]
+    stopped.stop()
+
+    deployment.delete_records(f"{deployment.name}.judge-changelog")
+    assert deployment.calmon("rebuild", "--yes", "--accept-loss").returncode == 0
+    stopped.start().wait_ready()
+    wait_until(lambda: len(events(deployment)) == 3, what=stopped.logs)
+    assert events(deployment) == [("opened", None), ("ended", "rebuild"), ("opened", None)]
+    stream = judged(stopped, is_drifting)
+    assert (stream["overall"]["n"], stream["overall"]["brier"]) == (counts["joined"], pytest.approx(brier))
+    stopped.wait_counts(joined=counts["joined"], pending=plan.found.pending)
