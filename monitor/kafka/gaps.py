@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 class Gap(NamedTuple):
     records: int = 0  # offsets, strictly: the markers of an upstream producer's transactions count too
+    is_loss: bool = False  # a deleted topic is one whatever the count, since more may have been sent to it
     outcomes_until_ms: int = 0  # outcomes of up to this Kafka time may be missing
 
 
@@ -40,10 +41,13 @@ def skip_gap(settings: Settings, start: Start, session: Session, partition: Part
         log.error(
             "%s of %s left Kafka before being read; going on from offset %d", plural(lost, "record"), where, at.offset
         )
-    has_gap = at.in_deleted_topic or at.offset != before
-    if partition[0] != settings.outcomes or not has_gap:
-        return Gap(lost)
-    return Gap(lost, int(time.time() * 1000) if at.offset < before else gap_end_ms(session.admin, partition))
+    gap = Gap(lost, is_loss=bool(lost or at.in_deleted_topic))
+    if partition[0] != settings.outcomes or not (gap.is_loss or at.offset != before):
+        return gap
+    is_truncated = at.offset < before
+    return gap._replace(
+        outcomes_until_ms=int(time.time() * 1000) if is_truncated else gap_end_ms(session.admin, partition)
+    )
 
 
 def gap_end_ms(admin: AdminClient, partition: Partition) -> int:

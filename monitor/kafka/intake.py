@@ -1,6 +1,7 @@
 """Stage 1 on Kafka, for outcomes and the first start's backlog of predictions: rows for the join, and no output."""
 
 import time
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -18,7 +19,7 @@ from monitor.records.fields import SIDES, Side
 from monitor.records.messages import MessageDecoder
 from monitor.records.rows import REASONS, RowBuilder, Rows
 from monitor.stages.calibrate import Calibrate
-from monitor.stages.parcels import BACKFILLED, INPUT_LOST, Mark, Parcel, records_of
+from monitor.stages.parcels import BACKFILLED, INPUT_GAPS, Mark, Parcel, records_of
 from monitor.storage import wire
 
 _SOURCES = 3  # of marks: predictions are read live and as a backlog, and then there are the outcomes
@@ -60,10 +61,12 @@ class Intake(Task):
 
     def _report(self, session: Session, gaps: list[Gap]) -> None:
         """It commits with the positions that pass the gaps, so each is reported once."""
-        lost = sum(gap.records for gap in gaps)
+        counts = +Counter(
+            {"input_lost": sum(gap.records for gap in gaps), INPUT_GAPS: sum(gap.is_loss for gap in gaps)}
+        )
         until_ms = max((gap.outcomes_until_ms for gap in gaps), default=0)
-        for shard in range(self._stage.shards) if lost or until_ms else ():
-            parcel = Parcel(counts={INPUT_LOST: lost} if lost and not shard else {}, outcomes_lost_until_ms=until_ms)
+        for shard in range(self._stage.shards) if counts or until_ms else ():
+            parcel = Parcel(counts={} if shard else dict(counts), outcomes_lost_until_ms=until_ms)
             session.send(self._names.rows, wire.pack(parcel), session.commit_key(), shard)
 
     def decode(self, batch: Batch, now_ms: int) -> None:

@@ -156,7 +156,7 @@ class Loop:
         if session.was_disturbed or not session.positions or not self._decode(session, batch):
             return
         task.step(session, batch, int(time.time() * 1000))
-        vitals.records += sum(map(len, batch.runs.values()))
+        vitals.records += len(batch)
         now = time.monotonic()
         if session.has_uncommitted_output or (
             now - session.committed_at > _COMMIT_OFFSETS_SECONDS and session.uncommitted
@@ -166,8 +166,11 @@ class Loop:
             vitals.lag, self._lag_at = session.measure_lag(), now
 
     def _decode(self, session: Session, batch: Batch) -> bool:
-        """Hold the batch, in the group, for as long as a service is unavailable. False if it must be dropped."""
-        task, vitals = self._task, self._vitals
+        """Hold the batch, in the group, for as long as a service is unavailable. False if it must be dropped.
+
+        It goes on filling meanwhile: later records show whether the service is at fault or one stray record.
+        """
+        task, vitals, is_paused = self._task, self._vitals, False
         while True:
             try:
                 task.decode(batch, int(time.time() * 1000))
@@ -175,13 +178,15 @@ class Loop:
             except UnavailableError as error:
                 if vitals.waiting is None:
                     log.warning("stage %s waits: %s", task.name, error)
-                    session.pause_reading()
                 vitals.waiting, vitals.turned_at = str(error), time.time()
-            session.poll(1, _OUTAGE_PAUSE_SECONDS, 0)
+            if (room := task.batch_records - len(batch)) <= 0 and not is_paused:
+                session.pause_reading()
+                is_paused = True
+            batch.extend(session.poll(max(room, 1), _OUTAGE_PAUSE_SECONDS, _OUTAGE_PAUSE_SECONDS))
             if session.was_disturbed or self._stop.is_set():
                 return False
-        if vitals.waiting is not None:
-            vitals.waiting = None
+        vitals.waiting = None
+        if is_paused:
             session.begin_reading()
         return True
 

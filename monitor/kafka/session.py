@@ -49,6 +49,13 @@ class Batch:
 
     runs: dict[Partition, list[Message]] = field(default_factory=dict)
 
+    def __len__(self) -> int:
+        return sum(map(len, self.runs.values()))
+
+    def extend(self, later: "Batch") -> None:
+        for partition, run in later.runs.items():
+            self.runs.setdefault(partition, []).extend(run)
+
     def of(self, topic: str) -> dict[int, list[Message]]:
         return {number: run for (name, number), run in self.runs.items() if name == topic}
 

@@ -9,7 +9,7 @@ from monitor.arrays import Array
 from monitor.settings import Settings
 from monitor.stages.labels import OTHER
 from monitor.stages.names import StreamNames
-from monitor.stages.parcels import INPUT_LOST, Block, Sighting, Tally
+from monitor.stages.parcels import INPUT_GAPS, Block, Sighting, Tally
 from monitor.stages.stream import Stream
 from monitor.stats import episodes
 from monitor.stats.history import FIELDS, slice_cell
@@ -56,7 +56,7 @@ class Ledger:
     def enter(self, tally: Tally, now_ms: int) -> None:
         """Add an admitted tally. Its sums reach the histories at the next `post`."""
         self.counts.update(tally.counts)
-        if tally.counts.get(INPUT_LOST):
+        if tally.counts.get(INPUT_GAPS):
             self.input_lost_ms = now_ms
         if tally.shard >= 0:
             self.samples[tally.shard] = tally.sample

@@ -12,7 +12,7 @@ from monitor.records.rows import FORECAST, OUTCOME, Label
 from monitor.storage.wire import RECORD_BYTES, pack
 
 BACKFILLED = "backfilled"  # the count of records that `calmon send` wrote
-INPUT_LOST = "input_lost"
+INPUT_GAPS = "input_gaps"  # the count of losses, which pages even where their size is not known
 
 
 class Order(Struct):

@@ -64,7 +64,7 @@ def from_published(settings: Settings, report: Report, history_of: Callable[[str
     counts = {name: n for name in report.counts.__struct_fields__ if isinstance(n := getattr(report.counts, name), int)}
     counts |= {f"predictions:{reason}": n for reason, n in report.counts.rejected_predictions.items()}
     counts |= {f"outcomes:{reason}": n for reason, n in report.counts.rejected_outcomes.items()}
-    yield Tally(counts=counts | {"input_lost": 0})  # an old loss must not page again
+    yield Tally(counts=counts)
     for name, published in report.streams.items():
         if (history := history_of(name)) and published.join.newest_forecast:
             stream = Stream(name, settings)

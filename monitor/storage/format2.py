@@ -9,6 +9,29 @@ from numpy import ndarray
 from monitor.storage import format1
 from monitor.storage.format1 import Block, Change, Label, Learned, Published, RowChanges, Sighting
 
+# What the arrays hold. Format 1 had the same, but for the last field of `steps`.
+_ROW = [
+    *[("key", "<u8"), ("key_low", "<u8"), ("touched", "<u4"), ("level", "<u2")],
+    *[("state", "|u1"), ("execution", "|u1"), ("stated", "|b1")],
+]
+FORECAST_ROW = [
+    *_ROW,
+    *[("ident", "<u8"), ("time", "<i8"), ("p", "<f8"), ("served", "<f4"), ("label", "<u4"), ("entity", "<u4")],
+]
+OUTCOME_ROW = [*_ROW, ("time", "<i8"), ("y", "|u1")]
+SUMS = {
+    "cells": ("n", "positives", "p", "logit", "calibrated"),
+    "steps": (
+        *("n", "positives", "pairs", "squared_weight", "brier", "calibrated_brier", "log_loss"),
+        *("emitted", "waiting", "waiting_p", "unobserved"),
+    ),
+    "slices": ("n", "positives", "p", "logit", "emitted", "emitted_logit"),
+    "delays": ("n", "positives"),
+    "slots": ("n", "positives", "p", "emitted"),
+}
+BINS, DELAY_BUCKETS = 192, 46
+
+
 # The control and positions topics
 
 

@@ -171,6 +171,7 @@ def test_each_job_in_the_guide_runs_without_workers_but_with_their_settings(args
     pod, workers_pod = (resources[kind]["spec"]["template"] for kind in ("Job", "Deployment"))
     [container], [worker] = pod["spec"]["containers"], workers_pod["spec"]["containers"]
     assert container["args"] == args.split(",")
+    parse_command(*container["args"])
     for field in ("image", "env", "envFrom", "securityContext"):
         assert container[field] == worker[field]
     assert container["volumeMounts"] == [*worker["volumeMounts"], {"name": "backup", "mountPath": "/backup"}]

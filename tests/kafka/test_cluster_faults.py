@@ -83,7 +83,8 @@ def test_topics_that_are_made_again_are_read_from_their_start(deployment):
     deployment.produce(deployment.outcomes, map(outcome, range(100, 2000)))
     worker.wake()
 
-    worker.wait_counts(predictions=2500, outcomes=2000, joined=2000, input_lost=0, duplicate_predictions=0)
+    report = worker.wait_counts(predictions=2500, outcomes=2000, joined=2000, input_lost=0, duplicate_predictions=0)
+    assert report["input_lost_at"]  # nobody can tell what else the old topics were sent
     worker.stop()
     delete_topic(deployment, deployment.predictions)
     worker.start()
@@ -91,7 +92,7 @@ def test_topics_that_are_made_again_are_read_from_their_start(deployment):
     deployment.create_topic(deployment.predictions)
     predict(deployment, range(2500, 4500))
     worker.wait_ready().wait_counts(predictions=4500, input_lost=0)
-    assert emitted(deployment) == list(range(4500))
+    assert sorted(emitted(deployment)) == list(range(4500))
 
 
 def test_positions_outlast_the_groups_and_the_groups_outlast_the_positions(deployment):

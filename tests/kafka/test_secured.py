@@ -70,7 +70,8 @@ class Installation(Deployment):
 
     def assert_refused(self, *arguments):
         done = self.calmon(*arguments)
-        assert done.returncode == 1 and done.stderr.count("\n") == 1 and ADVICE in done.stderr, done.stderr
+        assert done.returncode == 1 and ADVICE in done.stderr, done.stderr
+        assert len([line for line in done.stderr.splitlines() if not line.endswith("%")]) == 1  # apart from progress
 
 
 def test_scram_worker_and_each_command_with_its_least_acls(install, tmp_path):
@@ -93,6 +94,7 @@ def test_scram_worker_and_each_command_with_its_least_acls(install, tmp_path):
     log.write_text("run_id,predicted_probability,asof_ts,outcome_at_horizon\nold,0.6,2024-01-01,1\n")
     assert json.loads(site.become("viewer").succeeds("status", "--json"))["counts"]["joined"] == PAIRS
     site.succeeds("calibrator", "list")
+    assert "default" in site.succeeds("stream", "list")
     site.assert_refused("accept", "default")
     site.assert_refused("calibrator", "import", "default", table)
     site.assert_refused("send", log)
@@ -104,9 +106,12 @@ def test_scram_worker_and_each_command_with_its_least_acls(install, tmp_path):
     site.become("export").succeeds("export", exported)
     assert len(exported.read_text().splitlines()) == PAIRS + 1
     site.assert_refused("send", log)
-    site.become("worker", "scram").assert_refused("rebuild", "--yes")
+    site.assert_refused("backup", tmp_path / "state.zip")
+    site.become("backup").succeeds("backup", tmp_path / "state.zip")
+    site.assert_refused("rebuild", "--yes", "--from-inputs")
     assert site.read(f"{site.name}.join-changelog")
-    site.become("rebuild").succeeds("rebuild", "--yes")
+    site.become("rebuild").succeeds("rebuild", "--yes", "--from-inputs")
+    install().become("rebuild").succeeds("restore", tmp_path / "state.zip")
 
 
 def test_oauth_worker_on_topics_made_beforehand_outlives_its_tokens(install, cluster, monkeypatch):
@@ -211,10 +216,14 @@ def test_each_failure_to_connect_names_its_cause(cluster, tmp_path):
         list(pool.map(attempt, *zip(*cases, strict=True)))
 
 
-@pytest.mark.parametrize("command", [("run", "--listen=127.0.0.1:0"), ("status",)])
-def test_a_wrong_password_ends_a_command_with_one_line(install, command):
+def test_a_wrong_password_ends_a_command_with_one_line_and_makes_a_worker_wait(install):
     site = install().become("worker", "scram")
     site.kafka["sasl.password"] = WRONG
-    done = site.calmon(*command)
+    done = site.calmon("status")
     assert done.returncode == 1 and done.stderr.count("\n") == 1 and "invalid credentials" in done.stderr
-    assert WRONG not in done.stdout + done.stderr
+    worker = site.start_worker(ready=False)
+    wait_until(lambda: "invalid credentials" in worker.logs(), what=worker.logs)
+    readiness = worker.get("/readyz")
+    assert readiness.status_code == 503 and "invalid credentials" in readiness.text
+    assert worker.get("/healthz").status_code == 200 and worker.stop() == 0
+    assert WRONG not in done.stdout + done.stderr + readiness.text + worker.logs()

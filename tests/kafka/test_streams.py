@@ -32,11 +32,12 @@ def test_junk_names_cost_a_monitored_stream_nothing_and_deleting_them_makes_room
     assert report["streams"]["quiet"]["overall"]["n"] == 201 and "new" not in report["streams"]
     done = deployment.calmon("stream", "delete", "junk-*", "--yes")
     assert "999 monitored streams" in done.stdout and "Deleted." in done.stdout, done.stderr
-    worker.wait_counts(pending=0, expired=6000)
+    unnamed = 6000 - 2 * 1999  # past each shard's limit, so they have no name to match, and take no name's place
+    worker.wait_counts(pending=unnamed, expired=6000 - unnamed)
     worker.stop()
-    deployment.produce(deployment.outcomes, [outcome(f"j{i}") for i in range(100)])
+    deployment.produce(deployment.outcomes, [outcome(f"j{i}") for i in range(6000)])
     pairs(deployment, "new", range(221, 321))
-    assert worker.start().wait_ready().wait_counts(joined=321, orphans=100)["warnings"] == []
+    assert worker.start().wait_ready().wait_counts(joined=321 + unnamed, pending=0)["warnings"] == []
     assert listed(deployment) == {"new": 100, "quiet": 201}
     assert deployment.calmon("stream", "delete", "junk-*", "--yes").returncode == 2
 

@@ -4,12 +4,14 @@ import csv
 import json
 import random
 import time
+from contextlib import closing
 
 import pytest
 
 import monitor
 from tests.records.examples import GOOD_AND_BAD, outcome, prediction
 from tests.services.deployment import Deployment
+from tests.services.kafka import Cluster
 from tests.services.support import wait_until
 
 
@@ -111,6 +113,25 @@ def test_silence_at_the_horizon_is_a_negative_and_waiting_ids_expire(deployment,
         expiring.wait_counts(joined=3, expired=7, pending=0)
         impatient.produce(impatient.outcomes, [outcome(9)])
         expiring.wait_counts(joined=3, late=1, orphans=0)
+
+
+def test_a_worker_waits_for_a_broker_that_is_away_at_its_start(tmp_path):
+    cluster = Cluster()
+    with closing(cluster), Deployment(cluster.address, tmp_path, {"log_level": 0}) as deployment:
+        cluster.start()
+        deployment.create_inputs(1, 1)
+        cluster.kill()
+        worker = deployment.start_worker(ready=False)
+        wait_until(lambda: "cannot reach Kafka" in worker.logs(), what=worker.logs)
+        readiness = worker.get("/readyz")
+        assert readiness.status_code == 503 and f"cannot reach Kafka at {cluster.address}" in readiness.text
+        assert worker.get("/healthz").status_code == 200 and worker.metric("calmon_broker_up") == [0]
+
+        cluster.start()
+
+        worker.wait_ready()
+        deployment.produce(deployment.predictions, [prediction(1)])
+        assert len(deployment.read(deployment.output, 1)) == 1
 
 
 def test_wrong_set_ups_get_one_line_that_names_the_cause(deployment):

@@ -60,6 +60,7 @@ class Driver:
         report = self.pipeline.report(self.now_ms)
         counts = report.counts
         ends = counts.joined + counts.pending + counts.expired + counts.thinned + counts.duplicate_predictions
+        ends += counts.unobserved
         assert counts.predictions == ends + sum(counts.rejected_predictions.values())
         return report
 
