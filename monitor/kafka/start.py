@@ -95,10 +95,8 @@ def ensure_start(settings: Settings, admin: AdminClient, layout: Layout) -> Star
             ids = known_topic_ids(settings, admin) if layout.trims else {}
             write_start(settings, first_start(settings, admin, layout.shards, ids))
             continue
-        check_start(settings, start, layout.shards)
+        check_start(settings, admin, start, layout.shards)
         ours = shared_settings(settings)
-        if differences(start.agreed, ours) and running_group(settings, admin):
-            check_agreement(settings, start)
         if start.agreed == ours and settings.rollout in ("", start.rollout):
             return start
         if not start.topic_ids and layout.trims:
@@ -107,8 +105,8 @@ def ensure_start(settings: Settings, admin: AdminClient, layout: Layout) -> Star
         write_start(settings, replace(start, learned_with=start.learned_with or reading_settings(settings)))
 
 
-def check_start(settings: Settings, start: Start, shards: int) -> None:
-    """Refuse settings that the stored state cannot go on under."""
+def check_start(settings: Settings, admin: AdminClient, start: Start, shards: int) -> None:
+    """Refuse settings that the stored state cannot go on under, or that differ from running workers'."""
     check_finished(start)
     fixed = {
         "time.step": (f"{start.step_ms}ms", f"{int(settings.time.step)}ms"),
@@ -119,6 +117,8 @@ def check_start(settings: Settings, start: Start, shards: int) -> None:
     for what, (then, now) in fixed.items():
         if then != now:
             raise UsageError(f"{what} was {then} when {settings.name} first ran and is {now} now: undo that, or {MEND}")
+    if differences(start.agreed, shared_settings(settings)) and running_group(settings, admin):
+        check_agreement(settings, start)
 
 
 def check_still_current(settings: Settings, start: Start) -> None:

@@ -26,6 +26,7 @@ class Tail:
     def __init__(self, settings: Settings, *topics: str, wait_ms: int = 500) -> None:
         self._settings = settings
         self._unfinished = set(topics)
+        self._first_ends: dict[str, int] = {}  # where each topic ended when its first records came
         self._consumer = clients.consumer(settings, {"queued.max.messages.kbytes": 8192, "fetch.wait.max.ms": wait_ms})
         # Where 0 is gone, it goes on to the earliest. OFFSET_BEGINNING would make a new client pause for half a second.
         self._consumer.assign([TopicPartition(topic, 0, 0) for topic in topics])
@@ -45,7 +46,17 @@ class Tail:
                 self._unfinished.discard(str(message.topic()))
             elif error.code() in clients.REFUSALS:
                 raise clients.refusal(message, self._settings)
+        if self._unfinished:
+            self._note_progress(records)
         return records
+
+    def _note_progress(self, records: list[Message]) -> None:
+        """A topic that is written without pause never signals its end. Passing the end that it first had will do."""
+        for topic, offset in {str(message.topic()): message.offset() or 0 for message in records}.items():
+            if topic not in self._first_ends:
+                self._first_ends[topic] = self._consumer.get_watermark_offsets(TopicPartition(topic, 0), cached=True)[1]
+            if 0 < self._first_ends[topic] <= offset + 1:
+                self._unfinished.discard(topic)
 
     def to_end(self) -> Iterator[Message]:
         deadline = time.monotonic() + _PATIENCE_SECONDS

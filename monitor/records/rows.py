@@ -31,7 +31,7 @@ FORECAST = np.dtype(
 OUTCOME = np.dtype([*_SHARED, ("time", "<i8"), ("y", "u1")])
 
 REASONS = (
-    *("", "empty", "too_large", "too_deep", "not_json", "not_an_object", "undecodable"),
+    *("", "empty", "too_large", "not_json", "not_an_object", "undecodable"),
     *("missing_id", "bad_id", "missing_probability", "bad_probability", "probability_out_of_range"),
     *("bad_time", "future_time", "bad_outcome", "extra_cells", "internal_error"),
 )

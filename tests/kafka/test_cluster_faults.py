@@ -133,6 +133,7 @@ def test_a_worker_with_other_settings_refuses_to_join_unless_it_replaces_the_oth
         "time.step": ["--set", "time.step=1h"],
     }
     strays = {name: deployment.start_worker(*quick, *flags, ready=False) for name, flags in mistakes.items()}
+    assert "setting no_output is true here" in deployment.calmon("doctor", "--no-output").stdout
     for name, stray in strays.items():
         assert stray.process.wait(60) == 2 and f" {name} " in stray.logs().splitlines()[-1], stray.logs()
     predict(deployment, range(100))

@@ -31,7 +31,7 @@ def check_topics(found: Survey) -> Iterator[Finding]:
         yield Finding("ok", f"the topics of {settings.name} are as a worker needs them")
     yield from _replication(found)
     if found.is_readable(topics.control) and topics.rows in found.partitions and (start := read_start(settings)):
-        check_start(settings, start, found.partitions[topics.rows])
+        check_start(settings, found.admin, start, found.partitions[topics.rows])
 
 
 def _missing(found: Survey) -> Iterator[Finding]:

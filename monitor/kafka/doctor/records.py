@@ -21,7 +21,7 @@ _ENOUGH_OUTCOMES = 200  # to remark that all of them are positive
 _MENDS = {
     "empty": ("", "Have the producer send a value with each record"),
     "too_large": ("", "Raise limits.record_size"),
-    "too_deep": ("", "Have the producer nest less deeply"),
+    "internal_error": ("", "Report the traceback that is logged"),
     "not_json": ("", "Have the producer send JSON, or set input.format to avro, protobuf or json-schema"),
     "not_an_object": ("", "Have the producer send one object a record"),
     "undecodable": ("", "Check input.format, and that schema_registry.url is the producer's registry"),
