@@ -32,7 +32,10 @@ def command(settings: Settings, from_inputs: bool, backup: Path | None, accept_l
     for line in plan.found.damage:
         click.echo(f"Damaged: {line}.")
     if plan.relearns:
-        click.echo("The workers will learn again from the input topics. Open incidents end, and may open again.")
+        click.echo(
+            "The workers will learn again from the input topics. Open incidents end, and may open again; deleted "
+            "streams come back, and the past counts as served raw."
+        )
     else:
         click.echo(f"{plan.kept} will be kept.")
     for line in plan.notes:

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from confluent_kafka.admin import AdminClient
@@ -10,6 +11,7 @@ from monitor.errors import StoredDataError
 from monitor.kafka.offsets import Partition, first_since, offset_of
 from monitor.kafka.session import Session
 from monitor.kafka.start import MEND, Start
+from monitor.kafka.topics import names
 from monitor.report.wording import plural
 from monitor.settings import Settings
 
@@ -65,3 +67,9 @@ def check_no_gap(session: Session) -> None:
             raise StoredDataError(f"{where} was deleted and made again: {MEND}")
         if partition in session.out_of_range:
             raise StoredDataError(f"offset {at.offset} of {where} is gone from Kafka: {MEND}")
+
+
+def check_calibrators(settings: Settings, start: Start, ids: Mapping[str, str]) -> None:
+    """The judge publishes only changes, so an empty registry would leave every pool raw for good."""
+    if start.has_lost(topic := names(settings).calibrators, ids):
+        raise StoredDataError(f"topic {topic} was deleted: {MEND}")

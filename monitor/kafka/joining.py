@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import chain
 
-from msgspec.structs import replace
-
 from monitor.kafka.board import Board
 from monitor.kafka.changelog import Changelog
 from monitor.kafka.gaps import check_no_gap
@@ -14,7 +12,7 @@ from monitor.kafka.loop import Context, Task
 from monitor.kafka.session import Batch, Session
 from monitor.kafka.topics import names
 from monitor.stages.join import Shard
-from monitor.stages.parcels import Parcel, Tally, records_of
+from monitor.stages.parcels import Order, Parcel, Tally, records_of
 from monitor.stages.sieve import EpisodeSieve
 from monitor.storage import wire
 
@@ -79,8 +77,10 @@ class Joining(Task):
             for record in records_of(tally):
                 session.send(self._names.sums, record, key)
             self._told[number] = tally.behind, tally.sample
-        for order in filter(None, (parcel.order for parcel in parcels)):
-            session.send(self._names.sums, wire.pack(Tally(number, order=replace(order, action="deleted"))), key)
+        for deletion in filter(None, (parcel.deletion for parcel in parcels)):
+            session.send(
+                self._names.sums, wire.pack(Tally(number, order=Order("deleted", number=deletion.number))), key
+            )
         changelog.write(session)
 
     def _changelog(self, number: int) -> Changelog[Shard]:

@@ -11,13 +11,14 @@ from monitor.calibrators.registry import Registry
 from monitor.instants import to_datetime
 from monitor.kafka import board
 from monitor.kafka.changelog import Changelog
-from monitor.kafka.gaps import check_no_gap
+from monitor.kafka.gaps import check_calibrators, check_no_gap
 from monitor.kafka.loop import Context, Task
 from monitor.kafka.session import Batch, Session
 from monitor.kafka.tail import RegistryFeed
 from monitor.kafka.topics import names
 from monitor.report.document import Report
 from monitor.stages.judge import Decisions, Judge, incident_record
+from monitor.stages.ledger import STREAMS_REFUSED
 from monitor.stages.parcels import BACKFILLED, Order, Parcel, Tally
 from monitor.stages.report import report_without_streams, stream_report
 from monitor.stages.steward import Members
@@ -47,7 +48,7 @@ class Judging(Task):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._names = names(self.settings)
-        self.topics = [self._names.sums]
+        self.topics, self.watched = [self._names.sums], [self._names.calibrators]
         self._source = (self._names.sums, 0)
         self._feed = RegistryFeed(self.settings, Registry())
         self.forget()
@@ -76,12 +77,14 @@ class Judging(Task):
             self.vitals.state_bytes = 0
             return
         check_no_gap(session)
+        check_calibrators(self.settings, self.context.start, session.topic_ids)
         yield from self._feed.catch_up()
         yield from self._log.restore(session)
 
     def step(self, session: Session, batch: Batch, now_ms: int) -> None:
         judge = self._log.state
         self._session, self._now_ms = session, now_ms
+        self._let_streams_in()  # limits.streams may have been raised
         for message in batch.runs.get(self._source, ()):
             self._take(wire.unpack(message.value() or b"", Tally))
         self._touched_pools |= self._feed.refresh()
@@ -115,6 +118,7 @@ class Judging(Task):
         judge = self._log.state
         decisions = judge.obey(order, shard, self.context.layout.shards, self._now_ms)
         self._send(decisions)
+        self._let_streams_in()
         named = {order.stream, order.new_name}
         concerned = (stream for stream in judge.streams.values() if stream.name in named or order.action == "republish")
         self._touched_pools |= {stream.pool for stream in concerned}
@@ -218,9 +222,13 @@ class Judging(Task):
     def _make_room(self) -> None:
         """Once new streams are being refused, those that have ended give up their places."""
         judge = self._log.state
-        if judge.ledger.counts["streams_refused"]:
-            ended = [stream.name for stream in judge.streams.values() if self._has_ended(stream)]
-            self._send(judge.forget(ended, "delete", self._now_ms))
+        if judge.ledger.counts[STREAMS_REFUSED]:
+            if ended := [stream.name for stream in judge.streams.values() if self._has_ended(stream)]:
+                self._send(judge.delete(ended, self.context.layout.shards, self._now_ms))
+            self._let_streams_in()
+
+    def _let_streams_in(self) -> None:
+        self._send(self._log.state.let_streams_in(self.context.layout.shards, self._now_ms))
 
     def _publish_header(self, header: Report) -> None:
         self._header, self._published_at = replace(header, generated_at=to_datetime(self._now_ms)), time.monotonic()
@@ -234,9 +242,9 @@ class Judging(Task):
             self._session.send(self._names.reports, None, board.stream_key(gone.name))
             for step in gone.history.by_step()[0].tolist():
                 self._session.send(self._names.history, None, board.step_key(gone.name, step))
-        for shard in range(self.context.layout.shards) if decisions.to_shards else ():
-            order = wire.pack(Parcel(order=decisions.to_shards))
-            self._session.send(self._names.rows, order, self._session.commit_key(), shard)
+        for shard in decisions.deletion.shards if decisions.deletion else ():
+            parcel = wire.pack(Parcel(deletion=decisions.deletion))
+            self._session.send(self._names.rows, parcel, self._session.commit_key(), shard)
         for stream, incident in decisions.incidents:
             self._session.send(self._names.incidents, incident_record(stream, incident), stream.encode())
             event = "opened" if incident.cleared_at is None else "ended"

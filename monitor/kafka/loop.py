@@ -12,11 +12,12 @@ from confluent_kafka import KafkaException
 from monitor.errors import CalmonError, UnavailableError, UsageError
 from monitor.kafka import clients
 from monitor.kafka.acls import first_denial
+from monitor.kafka.admission import check_still_current
 from monitor.kafka.clients import LARGEST_INTERNAL_RECORD
 from monitor.kafka.offsets import Partition
 from monitor.kafka.positions import Place, Position, read_places
 from monitor.kafka.session import Batch, Membership, Session
-from monitor.kafka.start import Start, check_still_current
+from monitor.kafka.start import Start
 from monitor.kafka.topics import Layout, MissingTopicError, ensure_topics, names
 from monitor.report.vitals import Vitals
 from monitor.report.wording import plural
@@ -42,6 +43,7 @@ class Task:
     name: str
     topics: Sequence[str]
     outputs: Sequence[str] = ()  # the user's topics that it writes
+    watched: Sequence[str] = ()  # other topics whose deletion ends its session
     batch_records: int
     linger_seconds: float
     is_busy = False  # has work to go on with, whatever arrives
@@ -108,7 +110,7 @@ class Loop:
                 self._look_at_topics()
             session = Session(self._membership, task.largest_record)
             if task.context.layout.trims:
-                session.watch([*task.topics, *task.outputs, names(settings).positions])
+                session.watch([*task.topics, *task.outputs, *task.watched, names(settings).positions])
             session.open(task.topics)
             while not self._stop.is_set():
                 self._turn(session)
@@ -216,7 +218,7 @@ class Loop:
         in_group = session.committed(partitions)
         stored: dict[Partition, Place] = {}
         if task.context.layout.trims:
-            check_still_current(task.settings, start)
+            check_still_current(task.settings, session.admin, start)
             stored = yield from read_places(task.settings, session.admin, task.name, start.epoch, partitions)
         for found in in_group:
             partition = found.topic, found.partition

@@ -3,9 +3,11 @@
 Consumer groups expire and get deleted, know topics only by name, and can answer with old offsets after a restart.
 """
 
+import re
 import time
 from collections.abc import Collection, Generator, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from typing import ClassVar, NamedTuple
 
 from confluent_kafka.admin import AdminClient
@@ -29,8 +31,13 @@ class Place(NamedTuple):
     topic_id: str  # empty where it is not known
     offset: int  # of the next record
     note: str = ""  # the number of the newest record in the stage's changelog
-    commits: int = 0  # how many transactions have carried this partition
+    commits: int = 0  # rises with every transaction that carries this partition
     unread: int = 0  # how many records were known to lie beyond
+
+    @classmethod
+    def after_all_commits(cls, topic_id: str, offset: int, note: str = "") -> "Place":
+        """For a place whose count of commits is not known. No count outruns the milliseconds."""
+        return cls(topic_id, offset, note, commits=int(time.time() * 1000))
 
     def is_in(self, topic_id: str) -> bool:
         return self.topic_id in ("", topic_id)
@@ -98,7 +105,6 @@ class TopicCheckpoints(Struct, array_like=True):
 
 class Positions(Struct, array_like=True):
     stored_as: ClassVar = "Positions"
-    epoch: int  # those of an earlier one are void
     topics: dict[str, TopicCheckpoints]
 
 
@@ -121,8 +127,23 @@ def record(
     settings: Settings, stage: str, epoch: int, places: Mapping[Partition, Place]
 ) -> tuple[str, bytes, bytes, int]:
     """Topic, value, key and partition. The key names the partitions, so compaction keeps the newest place of each."""
-    key = xxh3_64_hexdigest(repr(sorted(places)).encode()).encode()
-    return names(settings).positions, wire.pack(Positions(epoch, by_topic(places))), key, STAGES.index(stage)
+    key = f"{epoch}/{xxh3_64_hexdigest(repr(sorted(places)).encode())}".encode()
+    return names(settings).positions, wire.pack(Positions(by_topic(places))), key, STAGES.index(stage)
+
+
+def _epoch_of(key: bytes | None) -> int | None:
+    """None for a record that calmon did not write."""
+    match = re.fullmatch(rb"(\d+)/[0-9a-f]{16}", key or b"")
+    return int(match[1]) if match else None
+
+
+def newest_epoch(settings: Settings, admin: AdminClient) -> int | None:
+    """The epoch in which predictions were last served, if the positions topic tells."""
+    partition = names(settings).positions, STAGES.index("calibrate")
+    end = offset_of(admin, partition, latest=True)
+    messages = chain.from_iterable(read_range(settings, partition, max(0, end - _FIRST_LOOK_OFFSETS), end))
+    epochs = [epoch for message in messages if (epoch := _epoch_of(message.key())) is not None]
+    return epochs[-1] if epochs else None
 
 
 def read_places(
@@ -142,9 +163,9 @@ def read_places(
                 values.pop(message.key(), None)
                 values[message.key()] = message.value() or b""
             yield
-        for value in reversed(values.values()):
-            if (positions := wire.unpack(value, Positions)).epoch == epoch:
-                places = by_partition(positions.topics) | places
+        for key, value in reversed(values.items()):
+            if _epoch_of(key) == epoch:
+                places = by_partition(wire.unpack(value, Positions).topics) | places
         if all(partition in places for partition in wanted):
             break
         end, size = first, size * _LOOK_GROWTH

@@ -2,20 +2,20 @@
 
 import time
 from collections.abc import Mapping
+from itertools import chain
 from typing import ClassVar, Literal
 
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AdminClient
 from msgspec import Struct
-from msgspec.structs import replace
 
-from monitor.errors import CalmonError, StoredDataError, UnavailableError, UsageError
+from monitor.errors import StoredDataError, UnavailableError
 from monitor.kafka import clients
-from monitor.kafka.agreement import check_agreement, differences, reading_settings, running_group, shared_settings
-from monitor.kafka.offsets import Partition, offsets_of, topic_ids
+from monitor.kafka.agreement import reading_settings, shared_settings
+from monitor.kafka.offsets import Partition, offset_of, offsets_of, topic_ids
 from monitor.kafka.positions import Place, TopicCheckpoints, by_partition, by_topic
-from monitor.kafka.tail import read_to_end
-from monitor.kafka.topics import Layout, names
+from monitor.kafka.tail import read_range
+from monitor.kafka.topics import names, partition_counts
 from monitor.settings import Settings
 from monitor.storage import wire
 
@@ -28,7 +28,7 @@ class Start(Struct):
 
     stored_as: ClassVar = "Start"
     generation: int
-    epoch: int  # a rebuild or a restore begins a new one, in which the stages start from `origins`
+    epoch: int  # new at a first start, a rebuild and a restore. The stages start from `origins`, not older positions
     at_ms: int
     step_ms: int
     shards: int
@@ -38,7 +38,7 @@ class Start(Struct):
     origins: dict[str, dict[str, TopicCheckpoints]]  # by stage and topic
     live_from: list[int]  # by partition: earlier predictions are a backlog, to learn from and not to emit
     promised_from: dict[str, list[int]]  # earlier records were there at the first start, and are not missed if they go
-    is_from_format_1: bool = False  # whose workers keep their positions only in the groups
+    relies_on_groups: bool = False  # some commits are only there, as all were under format 1
     agreed: dict[str, str] = {}  # the settings that the workers share
     rollout: str = ""
     learned_with: dict[str, str] = {}  # the settings by which the first records were read
@@ -54,12 +54,12 @@ class Start(Struct):
     def _in_first_topic(self, offsets: list[int], partition: Partition, topic_id: str) -> int:
         """0 for a partition that has been added since, or whose topic has been made again."""
         topic, number = partition
-        return offsets[number] if number < len(offsets) and self.topic_ids.get(topic, topic_id) == topic_id else 0
+        return offsets[number] if number < len(offsets) and not self.has_lost(topic, {topic: topic_id}) else 0
 
     def needs_groups(self, settings: Settings, ids: Mapping[str, str]) -> bool:
         """Whether the groups may know of commits that the positions topic does not."""
         topic = names(settings).positions
-        return self.is_from_format_1 or self.topic_ids.get(topic) != ids.get(topic)
+        return self.relies_on_groups or self.topic_ids.get(topic) != ids.get(topic)
 
     def place(
         self, settings: Settings, stage: str, in_group: TopicPartition, stored: Place | None, ids: Mapping[str, str]
@@ -67,19 +67,30 @@ class Start(Struct):
         """Where a stage last stood, given its group's offset and its newest record in the positions topic."""
         topic, number = in_group.topic, in_group.partition
         origin = by_partition(self.origins[stage]).get((topic, number))
-        place = stored or origin or Place(ids.get(topic, ""), 0)
-        if not self.needs_groups(settings, ids) or not place.is_in(ids.get(topic, "")):
+        topic_id = ids.get(topic, "")
+        place = stored or origin or Place(topic_id, 0)
+        if not self.needs_groups(settings, ids):
             return place
-        if in_group.offset < 0 and origin and not stored:
+        by_group = Place.after_all_commits(topic_id, in_group.offset, in_group.metadata or "")
+        if stored:
+            is_behind = (stored.offset, int(stored.note or 0)) < (by_group.offset, int(by_group.note or 0))
+            return by_group if is_behind and stored.is_in(topic_id) else stored
+        if in_group.offset >= 0:  # in this very topic, since Kafka drops a group's offsets with their topic
+            return by_group
+        if origin and origin.is_in(topic_id):
             raise StoredDataError(f"the position in {topic}[{number}] has expired or was deleted: {MEND}")
-        note = in_group.metadata or ""
-        if (in_group.offset, int(note or 0)) > (place.offset, int(place.note or 0)):
-            return place._replace(offset=in_group.offset, note=note, unread=0)
-        return place
+        return place._replace(commits=by_group.commits)
+
+    def has_lost(self, topic: str, ids: Mapping[str, str]) -> bool:
+        """Whether this topic has been deleted since."""
+        return topic in self.topic_ids and self.topic_ids[topic] != ids.get(topic)
 
 
-def read_start(settings: Settings) -> Start | None:
-    starts = [wire.unpack(message.value() or b"", Start) for message in read_to_end(settings, names(settings).control)]
+def read_start(settings: Settings, admin: AdminClient) -> Start | None:
+    """It waits for a rebuild's open transaction, which may yet commit a newer one."""
+    control = names(settings).control, 0
+    messages = chain.from_iterable(read_range(settings, control, 0, offset_of(admin, control, latest=True)))
+    starts = [wire.unpack(message.value() or b"", Start) for message in messages]
     return max(starts, key=lambda start: start.generation, default=None)
 
 
@@ -87,66 +98,21 @@ def write_start(settings: Settings, start: Start) -> None:
     clients.send_now(settings, names(settings).control, wire.pack(start))
 
 
-def ensure_start(settings: Settings, admin: AdminClient, layout: Layout) -> Start:
-    """The record that this worker may run under. It writes one where there is none, or its settings are new."""
-    while True:
-        start = read_start(settings)
-        if start is None:
-            ids = known_topic_ids(settings, admin) if layout.trims else {}
-            write_start(settings, first_start(settings, admin, layout.shards, ids))
-            continue
-        check_start(settings, admin, start, layout.shards)
-        ours = shared_settings(settings)
-        if start.agreed == ours and settings.rollout in ("", start.rollout):
-            return start
-        if not start.topic_ids and layout.trims:
-            start = _with_ids(start, known_topic_ids(settings, admin))
-        start = replace(start, generation=start.generation + 1, agreed=ours, rollout=settings.rollout)
-        write_start(settings, replace(start, learned_with=start.learned_with or reading_settings(settings)))
-
-
-def check_start(settings: Settings, admin: AdminClient, start: Start, shards: int) -> None:
-    """Refuse settings that the stored state cannot go on under, or that differ from running workers'."""
-    check_finished(start)
-    fixed = {
-        "time.step": (f"{start.step_ms}ms", f"{int(settings.time.step)}ms"),
-        "the predictions topic": (start.predictions, settings.predictions),
-        "the outcomes topic": (start.outcomes, settings.outcomes),
-        f"the partition count of {names(settings).rows}": (start.shards, shards),
-    }
-    for what, (then, now) in fixed.items():
-        if then != now:
-            raise UsageError(f"{what} was {then} when {settings.name} first ran and is {now} now: undo that, or {MEND}")
-    if differences(start.agreed, shared_settings(settings)) and running_group(settings, admin):
-        check_agreement(settings, start)
-
-
-def check_still_current(settings: Settings, start: Start) -> None:
-    """While a worker was out of its groups, others may have begun with other settings, or a rebuild been run."""
-    newest = read_start(settings) or start
-    if newest.epoch != start.epoch:
-        raise CalmonError(f"{settings.name} has been rebuilt since this worker started: start it again")
-    check_agreement(settings, newest)
-
-
 def check_finished(start: Start) -> None:
     if start.unfinished:
         raise UnavailableError(f"`calmon {start.unfinished}` has not finished; if it was interrupted, run it again")
 
 
+def has_state(settings: Settings, admin: AdminClient) -> bool:
+    """Whether a judge has worked under this name, whatever has become of the control record."""
+    log = names(settings).judge_changelog
+    return bool(partition_counts(admin, settings, [log]) and offset_of(admin, (log, 0), latest=True))
+
+
 def known_topic_ids(settings: Settings, admin: AdminClient) -> dict[str, str]:
     topics = names(settings)
-    return topic_ids(
-        settings, admin, (settings.predictions, settings.outcomes, topics.rows, topics.sums, topics.positions)
-    )
-
-
-def _with_ids(start: Start, ids: dict[str, str]) -> Start:
-    origins = {
-        stage: {topic: replace(checkpoints, topic_id=ids.get(topic, "")) for topic, checkpoints in topics.items()}
-        for stage, topics in start.origins.items()
-    }
-    return replace(start, topic_ids=ids, origins=origins)
+    own = (topics.rows, topics.sums, topics.positions, topics.calibrators)
+    return topic_ids(settings, admin, (settings.predictions, settings.outcomes, *own))
 
 
 def first_start(settings: Settings, admin: AdminClient, shards: int, ids: dict[str, str]) -> Start:
@@ -161,10 +127,11 @@ def first_start(settings: Settings, admin: AdminClient, shards: int, ids: dict[s
         "join": places_at(topics.rows, offsets_of(admin, topics.rows, latest=False), ids),
         "judge": places_at(topics.sums, offsets_of(admin, topics.sums, latest=False), ids),
     }
+    now_ms = int(time.time() * 1000)
     return Start(
         generation=0,
-        epoch=0,
-        at_ms=int(time.time() * 1000),
+        epoch=now_ms,
+        at_ms=now_ms,
         step_ms=int(settings.time.step),
         shards=shards,
         predictions=predictions,
@@ -180,7 +147,7 @@ def first_start(settings: Settings, admin: AdminClient, shards: int, ids: dict[s
 
 
 def places_at(topic: str, offsets: list[int], ids: Mapping[str, str]) -> dict[Partition, Place]:
-    return {(topic, number): Place(ids.get(topic, ""), offset) for number, offset in enumerate(offsets)}
+    return {(topic, n): Place.after_all_commits(ids.get(topic, ""), offset) for n, offset in enumerate(offsets)}
 
 
 def stored_origins(origins: Origins) -> dict[str, dict[str, TopicCheckpoints]]:

@@ -76,14 +76,16 @@ def read_to_end(settings: Settings, *topics: str) -> Iterator[Message]:
         yield from tail.to_end()
 
 
-def read_range(settings: Settings, partition: Partition, first: int, end: int) -> Iterator[list[Message]]:
+def read_range(
+    settings: Settings, partition: Partition, first: int, end: int, isolation: str = "read_committed"
+) -> Iterator[list[Message]]:
     """The committed records at offsets [first, end), in batches, some of them empty.
 
     It waits for any transaction in that range to end, so what it gives is final.
     """
     if first >= end:
         return
-    with closing(clients.consumer(settings, WIDE_FETCHES)) as reader:
+    with closing(clients.consumer(settings, WIDE_FETCHES | {"isolation.level": isolation})) as reader:
         reader.assign([TopicPartition(*partition, first)])
         position, heard_at = first, time.monotonic()
         while position < end:
@@ -97,7 +99,9 @@ def read_range(settings: Settings, partition: Partition, first: int, end: int) -
                 elif error.code() in clients.REFUSALS:
                     raise clients.refusal(message, settings)
             if reached == position and time.monotonic() - heard_at > _PATIENCE_SECONDS:
-                raise UnavailableError(f"topic {partition[0]} could not be read: the broker does not answer")
+                raise UnavailableError(
+                    f"topic {partition[0]} could not be read: the broker does not answer, or a transaction is open"
+                )
             yield [message for message in unread(records, position) if (message.offset() or 0) < end]
             if reached > position:
                 position, heard_at = reached, time.monotonic()

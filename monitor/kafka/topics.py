@@ -188,7 +188,8 @@ def replication_of(admin: AdminClient, topic: str) -> int:
 
 
 def new_topics(admin: AdminClient, settings: Settings, missing: list[str], counts: dict[str, int]) -> list[Request]:
-    shards = counts.get(names(settings).rows, settings.topics.partitions)
+    topics = names(settings)
+    shards = counts.get(topics.rows) or counts.get(topics.join_changelog, settings.topics.partitions)
     # Many clusters leave Kafka's default of one copy, and ask for three topic by topic. -1 is the cluster's default.
     copies = replication_of(admin, settings.predictions)
     replication = settings.topics.replication or (copies if copies >= _SAFE_REPLICATION else -1)

@@ -21,6 +21,7 @@ from msgspec.structs import replace
 
 from monitor.errors import CalmonError, UnavailableError
 from monitor.kafka import clients
+from monitor.kafka.admission import ensure_start
 from monitor.kafka.agreement import DisagreementError
 from monitor.kafka.board import Board
 from monitor.kafka.intake import Intake
@@ -29,7 +30,7 @@ from monitor.kafka.judging import Judging
 from monitor.kafka.live import Live
 from monitor.kafka.loop import Context, Loop, Task
 from monitor.kafka.memory import MemoryTrimmer
-from monitor.kafka.start import Start, ensure_start
+from monitor.kafka.start import Start
 from monitor.kafka.tail import Tail
 from monitor.kafka.topics import Layout, MissingTopicError, ensure_topics, names, partition_counts
 from monitor.report.document import Report

@@ -14,8 +14,8 @@ from monitor.settings import HOUR_MS, MINUTE_MS, Settings
 from monitor.stages import sampling
 from monitor.stages.labels import BYTES_PER_LABEL, LabelTable
 from monitor.stages.marks import InputClock
-from monitor.stages.names import matches
-from monitor.stages.parcels import Order, Parcel, Tally
+from monitor.stages.names import Deletion
+from monitor.stages.parcels import Parcel, Tally
 from monitor.stages.rowstore import GONE, MOST_ROWS, RowChanges, RowStore, concatenated
 from monitor.stages.tallying import PairObserver, Tallying
 from monitor.stats.history import EXECUTION_UNKNOWN
@@ -86,8 +86,8 @@ class Shard:
             self._take_forecasts(forecasts, tally)
         if len(outcomes := concatenated([parcel.outcomes for parcel in parcels], OUTCOME)):
             self._take_outcomes(outcomes, tally)
-        for order in filter(None, (parcel.order for parcel in parcels)):
-            self._drop_streams(order, tally)
+        for deletion in filter(None, (parcel.deletion for parcel in parcels)):
+            self._drop_streams(deletion, tally)
         if now_ms >= self._sweep_at_ms and (clock_ms := self._clock.time_ms) is not None:
             self._sweep(min(now_ms, clock_ms) // 1000, tally)
             self._sweep_at_ms = now_ms + int(len(self._forecasts.rows) * _SWEEP_MS_PER_ROW)
@@ -205,11 +205,10 @@ class Shard:
         for store in (self._forecasts, self._outcomes):
             store.forget(_older(store.rows, clock_seconds - self._join.dedupe // 1000, waiting=False))
 
-    def _drop_streams(self, order: Order, tally: Tallying) -> None:
+    def _drop_streams(self, deletion: Deletion, tally: Tallying) -> None:
         """Forget the forecasts of deleted streams. The compaction that follows frees their labels."""
         rows = self._forecasts.rows
-        names = (label.stream for label in self._labels.labels)
-        is_deleted = np.array([matches(order.stream, name) and name not in order.spared for name in names], np.bool_)
+        is_deleted = np.array([deletion.covers(label.stream) for label in self._labels.labels], np.bool_)
         slots = np.flatnonzero(is_deleted[rows["label"]] & (rows["state"] != GONE))
         waiting = int(np.count_nonzero(rows["state"][slots] == WAITING))
         tally.counts.update(pending=-waiting, expired=waiting)

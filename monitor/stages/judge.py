@@ -13,8 +13,8 @@ from monitor.calibrators.registry import Record, Registry
 from monitor.instants import to_datetime
 from monitor.report.drift import Ending, Incident
 from monitor.settings import Settings
-from monitor.stages.ledger import Ledger
-from monitor.stages.names import StreamNames, matches
+from monitor.stages.ledger import STREAMS_REFUSED, Ledger
+from monitor.stages.names import Deletion, StreamNames, matches
 from monitor.stages.parcels import Order, Tally
 from monitor.stages.steward import Members, Steward, StewardState
 from monitor.stages.stream import Stream
@@ -63,7 +63,7 @@ class Decisions(Struct):
     calibrators: list[Record] = []
     incidents: list[tuple[str, Incident]] = []  # by stream: those that opened or ended
     forgotten: list[Stream] = []  # these leave the report and the published history
-    to_shards: Order | None = None
+    deletion: Deletion | None = None  # for the shards
 
 
 class Judge:
@@ -164,18 +164,37 @@ class Judge:
             for stream in self.streams.values():
                 self._republish(stream)
         elif order.action == "rename":
-            decisions = self._rename(order.stream, order.new_name, now_ms)
+            decisions = self._rename(order.stream, order.new_name, shards, now_ms)
         elif order.action == "delete":
-            decisions = self.forget([name for name in self.streams if matches(order.stream, name)], "delete", now_ms)
-            spared = [alias for alias in names.aliases if matches(order.stream, alias)]
-            decisions.to_shards = replace(order, number=names.begin_deletion(order.stream, shards), spared=spared)
+            decisions = self.delete([n for n in self.streams if matches(order.stream, n)], shards, now_ms, order.stream)
         else:
             names.confirm_deletion(order.number, shard)
-        self._log(deepcopy(names))
+            self._log(deepcopy(names))
         return decisions
 
-    def forget(self, names: list[str], why: Ending, now_ms: int) -> Decisions:
-        """Drop these streams for good, and end their incidents."""
+    def delete(self, names: list[str], shards: int, now_ms: int, pattern: str = "") -> Decisions:
+        """Drop these streams for good, with their forecasts and those of any unmonitored name that fits `pattern`."""
+        deletion = self._begin_deletion(pattern, names, shards)
+        return replace(self._forget(names, "delete", now_ms), deletion=deletion)
+
+    def let_streams_in(self, shards: int, now_ms: int) -> Decisions:
+        """Stop refusing new streams if there is room again.
+
+        The shards must first drop the forecasts of refused streams: their outcomes would make pairs of forecasts that
+        were never counted.
+        """
+        if not (refused := self.ledger.counts[STREAMS_REFUSED]) or not self.ledger.has_room:
+            return Decisions()
+        self.absorb(Tally(counts={STREAMS_REFUSED: -refused}), now_ms)
+        return self.delete([], shards, now_ms, "*")
+
+    def _begin_deletion(self, pattern: str, names: list[str], shards: int) -> Deletion:
+        deletion = self.ledger.names.begin_deletion(pattern, [*self.streams, *names], set(names), shards)
+        self._log(deepcopy(self.ledger.names))
+        return deepcopy(deletion)
+
+    def _forget(self, names: list[str], why: Ending, now_ms: int) -> Decisions:
+        """Drop these streams, and end their incidents."""
         self.ledger.post()
         decisions = Decisions(forgotten=[self.streams[name] for name in names])
         for stream in decisions.forgotten:
@@ -187,22 +206,23 @@ class Judge:
     def _drop(self, name: str) -> None:
         del self.streams[name]
         self._judged_in.pop(name, None)
-        self.ledger.counts.pop("streams_refused", None)
         names = self.ledger.names
         names.aliases = {alias: stream for alias, stream in names.aliases.items() if stream != name}
         self.needs_compaction = True
 
-    def _rename(self, old: str, new: str, now_ms: int) -> Decisions:
+    def _rename(self, old: str, new: str, shards: int, now_ms: int) -> Decisions:
         """The history and the incidents go on under the new name, and take in any sums that it has already."""
         if old not in self.streams or old == new:
             return Decisions()
         stream, pool = self.streams[old], self._judged_in.get(old, old)
         merged = [name for name in (old, new) if name in self.streams]
         histories = [(self.streams[name].as_tally(), self.streams[name].arrived_ms) for name in merged]
+        may_have_been_refused = self.ledger.counts[STREAMS_REFUSED] and new not in self.streams
+        deletion = self._begin_deletion("", [new], shards) if may_have_been_refused else None
         names = deepcopy(self.ledger.names)
-        decisions = self.forget(merged, "rename", now_ms)
+        decisions = replace(self._forget(merged, "rename", now_ms), deletion=deletion)
         names.rename(old, new)
-        self.ledger.names.aliases = names.aliases
+        self.ledger.names.aliases = dict(names.aliases)
         self._log(names)
         renamed = self.ledger.stream(new)
         for tally, arrived_ms in histories:
@@ -214,9 +234,8 @@ class Judge:
         decisions.incidents += [(new, incident) for incident in renamed.watch.open_incidents]
         self.steward(pool).rename(old, new)
         self._log(Learned(pool, self.steward(pool).saved()))
-        if (
-            pool == old
-        ):  # a pool is named after its stream by default, so the new name needs the table before its traffic
+        # A pool is named after its stream by default, so the new name needs the table before its traffic.
+        if pool == old:
             decisions.calibrators += self.steward(new).inherit(old, self.registry, now_ms, old)
             self._log(Learned(new, self.steward(new).saved()))
         return decisions
@@ -224,6 +243,11 @@ class Judge:
     def _republish(self, stream: Stream) -> None:
         stream.unpublished_steps = set(stream.history.by_step()[0].tolist())
         self._log(Published(stream.name, set(stream.unpublished_steps)))
+
+    def lost_calibrators(self, registry: Registry, now_ms: int) -> list[Record]:
+        """What each pool was last served, for a registry that has lost it."""
+        pools = (pool for pool in self._stewards if not registry.log(pool).newest)
+        return [record for pool in pools for record in self._stewards[pool].republish(now_ms)]
 
     def compact(self) -> None:
         self.ledger.post()

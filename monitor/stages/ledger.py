@@ -14,6 +14,7 @@ from monitor.stages.stream import Stream
 from monitor.stats import episodes
 from monitor.stats.history import FIELDS, slice_cell
 
+STREAMS_REFUSED = "streams_refused"  # a count. Until it is cleared, no stream begins
 _MOST_QUEUED_ROWS = 500_000
 _WIDTHS = {name: len(fields) for name, fields in {**FIELDS, "episodes": episodes.FIELDS}.items()}
 
@@ -32,6 +33,10 @@ class Ledger:
         self._queued_streams: dict[str, int] = {}  # the labels of queued blocks
         self._queued_rows = 0
 
+    @property
+    def has_room(self) -> bool:
+        return len(self.streams) < self._settings.limits.streams
+
     def admit(self, tally: Tally) -> Tally:
         """The tally as it is to be counted: within the limits, and without episodes that no sample would keep."""
         names = [self.names.resolve(sighting.label.stream, tally.shard) for sighting in tally.sightings]
@@ -48,7 +53,7 @@ class Ledger:
             known = largest >= 0
             seen = zip(names, streams, tally.sightings, strict=True)
             if any(name and not stream and sighting.has_forecasts for name, stream, sighting in seen):
-                counts = {**counts, "streams_refused": 1}
+                counts = {**counts, STREAMS_REFUSED: 1}
             blocks = [block.rows(np.flatnonzero(known[block.labels])) for block in blocks]
             blocks = [replace(block, labels=(known.cumsum() - 1)[block.labels]) for block in blocks]
         return replace(tally, sightings=sightings, blocks=blocks, counts=counts)
@@ -96,7 +101,7 @@ class Ledger:
         """Only new forecasts begin a stream, and not the outcomes or the expiry of some that it was refused for."""
         if name is None or name == OTHER:
             return None
-        may_begin = len(self.streams) < self._settings.limits.streams and sighting.has_forecasts
+        may_begin = self.has_room and not self.counts[STREAMS_REFUSED] and sighting.has_forecasts
         return self.stream(name) if may_begin else self.streams.get(name)
 
     def stream(self, name: str) -> Stream:

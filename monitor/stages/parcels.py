@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from monitor.arrays import Array
 from monitor.records.rows import FORECAST, OUTCOME, Label
+from monitor.stages.names import Deletion
 from monitor.storage.wire import RECORD_BYTES, pack
 
 BACKFILLED = "backfilled"  # the count of records that `calmon send` wrote
@@ -16,13 +17,12 @@ INPUT_GAPS = "input_gaps"  # the count of losses, which pages even where their s
 
 
 class Order(Struct):
-    """From an operator to the judge. A `delete` goes on to every shard, which answers with `deleted`."""
+    """From an operator to the judge. `deleted` is a shard's answer to a deletion."""
 
     action: Literal["accept", "delete", "deleted", "rename", "republish"]
     stream: str = ""  # a pattern, for `delete`
     new_name: str = ""
     number: int = 0  # of a deletion
-    spared: list[str] = []  # old names that match its pattern, but count for streams that do not
 
 
 class Mark(Struct, array_like=True):
@@ -46,7 +46,7 @@ class Parcel(Struct):
     marks: list[Mark] = []
     sources: int = 0  # how many sources send marks
     outcomes_lost_until_ms: int = 0  # outcomes of up to this Kafka time may have left their topic unread
-    order: Order | None = None
+    deletion: Deletion | None = None
 
     @property
     def array_bytes(self) -> int:

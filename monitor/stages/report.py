@@ -8,6 +8,7 @@ from monitor.report.document import Counts, JoinHealth, Report, StreamReport
 from monitor.report.notices import Notice
 from monitor.report.wording import plural
 from monitor.stages.judge import Judge
+from monitor.stages.ledger import STREAMS_REFUSED
 from monitor.stages.steward import Members
 from monitor.stages.stream import Stream
 from monitor.stages.verdict import verdict
@@ -65,7 +66,7 @@ def report_without_streams(judge: Judge, now_ms: int) -> Report:
             "Figures stay unbiased but less sure. Raise it, add workers, or shorten join.dedupe and join.max_wait."
         )
         warnings.append(Notice("thinning", message))
-    if ledger.counts["streams_refused"]:
+    if ledger.counts[STREAMS_REFUSED]:
         message = (
             f"There are more than {settings.limits.streams:,} streams. The later ones are served and counted, "
             "but not monitored. Raise limits.streams, or check the field that the stream role reads."

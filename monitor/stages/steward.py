@@ -109,6 +109,12 @@ class Steward:
             self._state.members[new] = member
             self.revision += 1
 
+    def republish(self, now_ms: int) -> list[Record]:
+        state = self._state
+        if self._served == Curve():
+            return []
+        return [Event("fit", now_ms, "rebuild", True, 0, state.method, self._served, state.exempt).record(self.pool)]
+
     def report(self, stream: str, members: Members, registry: Registry) -> tuple[CalibratorReport, list[Notice]]:
         state = self._state
         if len(members) > 1 and (self._peers is None or self._peers_key != (self.revision, len(members))):
@@ -187,12 +193,15 @@ class Steward:
         event = Event("fit", now_ms, GATE, self._automatic, 0, state.method, curve, exempt, evidence)
         return [event.record(self.pool)]
 
+    @property
+    def _served(self) -> Curve:
+        return self._state.published if self._automatic else self._state.refit.incumbent
+
     def _evidence(self, choice: Choice) -> Evidence:
-        replaced = self._state.published if self._automatic else self._state.refit.incumbent
         pairs = float(choice.trial[0].sum())
         raw_brier, replaced_brier, brier = (choice.briers / pairs).tolist()
         start, stop = choice.fitted_on
-        flipped = flips(choice.trial, replaced.table(), choice.curve.table(), self._settings.thresholds)
+        flipped = flips(choice.trial, self._served.table(), choice.curve.table(), self._settings.thresholds)
         return Evidence(
             start * self._step_ms, stop * self._step_ms, round(pairs), brier, raw_brier, replaced_brier, flipped
         )

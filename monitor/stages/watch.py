@@ -47,6 +47,11 @@ class Watch:
         return [incident for incident in self.incidents if incident.cleared_at is None]
 
     @property
+    def accepts(self) -> int:
+        """How many times an operator has set a new baseline."""
+        return sum(spell.is_fresh_start for spell in self._state.spells)
+
+    @property
     def nbytes(self) -> int:
         """Of the running sums, which are held but not saved."""
         return self._alarms.series.running.nbytes

@@ -48,7 +48,6 @@ class TopicCheckpoints(Struct, array_like=True):
 
 
 class Positions(Struct, array_like=True):
-    epoch: int
     topics: dict[str, TopicCheckpoints]
 
 
@@ -64,7 +63,7 @@ class Start(Struct):
     origins: dict[str, dict[str, TopicCheckpoints]]
     live_from: list[int]
     promised_from: dict[str, list[int]]
-    is_from_format_1: bool
+    relies_on_groups: bool
     agreed: dict[str, str]
     rollout: str
     learned_with: dict[str, str]
@@ -80,7 +79,13 @@ class Order(Struct):
     stream: str
     new_name: str
     number: int
-    spared: list[str]
+
+
+class Deletion(Struct):
+    number: int
+    pattern: str
+    exceptions: set[int]
+    shards: set[int]
 
 
 class Mark(Struct, array_like=True):
@@ -99,7 +104,7 @@ class Parcel(Struct):
     marks: list[Mark]
     sources: int
     outcomes_lost_until_ms: int
-    order: Order | None
+    deletion: Deletion | None
 
 
 class ShardChanges(Struct, array_like=True):
@@ -166,11 +171,6 @@ class Watched(Struct, array_like=True, tag=2):
 
 class Forgotten(Struct, array_like=True, tag=5):
     stream: str
-
-
-class Deletion(Struct):
-    pattern: str
-    shards: set[int]
 
 
 class StreamNames(Struct, array_like=True, tag=6):

@@ -33,7 +33,7 @@ def _start(old: format1.Start) -> format2.Start:
         },
         live_from=old.live_from,
         promised_from={predictions: old.live_from, outcomes: old.outcomes_then},
-        is_from_format_1=True,
+        relies_on_groups=True,
         agreed={},
         rollout="",
         learned_with={},
@@ -52,7 +52,7 @@ def _shard_changes(old: format1.ShardChanges) -> format2.ShardChanges:
 
 
 def _tally(old: format1.Tally) -> format2.Tally:
-    order = None if old.accept is None else format2.Order("accept", old.accept, "", 0, [])
+    order = None if old.accept is None else format2.Order("accept", old.accept, "", 0)
     return format2.Tally(old.shard, old.sightings, old.blocks, old.counts, old.sample, old.behind, order)
 
 

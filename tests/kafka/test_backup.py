@@ -4,15 +4,17 @@ import itertools
 import random
 import threading
 import time
+from contextlib import closing
 
 import pytest
-from confluent_kafka import Producer
+from confluent_kafka import Consumer, Producer
 
 from monitor.errors import UsageError
 from monitor.kafka.state import restore as restoring
 from monitor.kafka.state.backup import backup
 from monitor.settings import load_settings
 from monitor.storage.archive import Archive
+from tests.kafka.test_cluster_faults import delete_topic
 from tests.records.examples import encoded, outcome, prediction
 from tests.services.deployment import Deployment
 from tests.services.support import wait_until
@@ -70,6 +72,35 @@ def test_a_backup_under_traffic_is_one_cut_and_its_inputs_go_on_from_there(deplo
         report = worker.wait_counts(predictions=sent[0], outcomes=sent[0] - LAG, joined=sent[0] - LAG, **exact)
         assert sum(stream["overall"]["n"] for stream in report["streams"].values()) == sent[0] - LAG
         assert not heir.read(heir.output)
+
+
+def test_a_backup_keeps_queued_rows_without_the_positions_topic_and_waits_for_no_producer(deployment, tmp_path):
+    deployment.create_inputs(1, 1)
+    worker = deployment.start_worker("--set", "topics.partitions=1")
+    deployment.produce(deployment.predictions, map(prediction, range(10)))
+    worker.wait_counts(pending=10)
+    with closing(Consumer(deployment.client | {"group.id": deployment.groups["join"]})) as idle_member:
+        worker.stop()
+        idle_member.subscribe([f"{deployment.name}.rows"])
+        wait_until(lambda: idle_member.poll(0.1) or idle_member.assignment())
+        worker.start()  # its join waits for that member, which does not poll again
+        deployment.produce(deployment.predictions, map(prediction, range(10, 20)))
+        deployment.read(deployment.output, 20)
+        worker.kill()
+    delete_topic(deployment, f"{deployment.name}.positions")
+    upstream = Producer(deployment.client | {"transactional.id": f"{deployment.name}-upstream"})
+    upstream.init_transactions(30)
+    upstream.begin_transaction()
+    upstream.produce(deployment.outcomes, encoded(outcome(15)))
+    upstream.flush(30)
+
+    backup(settings_of(deployment), tmp_path / "state.zip", ignore)
+
+    upstream.commit_transaction(30)
+    with Deployment(deployment.address, tmp_path) as heir:
+        heir.predictions, heir.outcomes = deployment.predictions, deployment.outcomes
+        restoring.restore(settings_of(heir), tmp_path / "state.zip", ignore)
+        heir.start_worker().wait_counts(predictions=20, joined=1, pending=19)
 
 
 @pytest.fixture(scope="module")

@@ -92,10 +92,14 @@ def test_topics_that_are_made_again_are_read_from_their_start(deployment):
     deployment.create_topic(deployment.predictions)
     predict(deployment, range(2500, 4500))
     worker.wait_ready().wait_counts(predictions=4500, input_lost=0)
-    assert sorted(emitted(deployment)) == list(range(4500))
+    worker.stop()
+    delete_topic(deployment, f"{deployment.name}.positions")  # the groups' offsets are in the newest topic
+    predict(deployment, [4500])
+    worker.start().wait_ready().wait_counts(predictions=4501)
+    assert sorted(emitted(deployment)) == list(range(4501))
 
 
-def test_positions_outlast_the_groups_and_the_groups_outlast_the_positions(deployment):
+def test_no_one_record_of_where_the_stages_stand_is_needed(deployment):
     def rewind_groups():
         for stage, group in deployment.groups.items():
             offsets = [TopicPartition(at.topic, at.partition, 0) for at in deployment.committed(stage)]
@@ -110,6 +114,8 @@ def test_positions_outlast_the_groups_and_the_groups_outlast_the_positions(deplo
     mishaps = (
         lambda: delete_groups(deployment),
         rewind_groups,  # as a coordinator does that answers before it has loaded its log
+        lambda: delete_topic(deployment, f"{deployment.name}.control"),
+        lambda: deployment.produce(f"{deployment.name}.positions", [b"stray"], key=bytes, partition=0),
         lambda: delete_topic(deployment, f"{deployment.name}.positions"),
     )
     for count, mishap in enumerate(mishaps, 1):
@@ -119,7 +125,7 @@ def test_positions_outlast_the_groups_and_the_groups_outlast_the_positions(deplo
         mishap()
         expected = {"predictions": 10 * count + 10, "outcomes": 10 * count, "joined": 10 * count, "pending": 10}
         worker.start().wait_ready().wait_counts(**expected)
-    assert emitted(deployment) == list(range(40))
+    assert emitted(deployment) == list(range(60))
 
 
 def test_a_worker_with_other_settings_refuses_to_join_unless_it_replaces_the_others(deployment):

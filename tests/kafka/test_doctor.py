@@ -8,10 +8,10 @@ from confluent_kafka import Producer
 from monitor.cli.main import main
 from monitor.errors import UsageError
 from monitor.kafka import clients
+from monitor.kafka.admission import ensure_start
 from monitor.kafka.doctor.layout import check_topics
 from monitor.kafka.doctor.sizing import join_bytes, segment_bytes
 from monitor.kafka.doctor.survey import Survey, survey
-from monitor.kafka.start import ensure_start
 from monitor.kafka.topics import STAGES, ensure_topics, names, new_topics
 from monitor.records.fields import BACKFILL_HEADER
 from monitor.records.rows import RowBuilder

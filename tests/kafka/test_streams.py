@@ -32,13 +32,11 @@ def test_junk_names_cost_a_monitored_stream_nothing_and_deleting_them_makes_room
     assert report["streams"]["quiet"]["overall"]["n"] == 201 and "new" not in report["streams"]
     done = deployment.calmon("stream", "delete", "junk-*", "--yes")
     assert "999 monitored streams" in done.stdout and "Deleted." in done.stdout, done.stderr
-    # Each of the two shards names 2,000 streams, and one of those was `quiet`. The rest have no name to match.
-    unnamed = 6000 - (2 * 2000 - 1)
-    worker.wait_counts(pending=unnamed, expired=6000 - unnamed)
+    worker.wait_counts(pending=0, expired=6000)
     worker.stop()
     deployment.produce(deployment.outcomes, [outcome(f"j{i}") for i in range(6000)])
     pairs(deployment, "new", range(221, 321))
-    assert worker.start().wait_ready().wait_counts(joined=321 + unnamed, pending=0)["warnings"] == []
+    assert worker.start().wait_ready().wait_counts(joined=321, pending=0)["warnings"] == []
     assert listed(deployment) == {"new": 100, "quiet": 201}
     assert deployment.calmon("stream", "delete", "junk-*", "--yes").returncode == 2
 

@@ -13,8 +13,8 @@ from tests.stages.driver import NOW_MS, Driver, decode
 class Stages:
     """Two shards whose sums can be held back, and a judge that is restored from its changelog after every change."""
 
-    def __init__(self, restore_from):
-        self.driver = Driver()
+    def __init__(self, restore_from, **settings):
+        self.driver = Driver(**settings)
         self.shards = [Shard(self.driver.settings, number) for number in range(2)]
         self.judge, self._log, self._restore_from = Judge(self.driver.settings, Registry()), [], restore_from
 
@@ -30,11 +30,17 @@ class Stages:
     def obey(self, order, shard=-1):
         decisions = self.judge.obey(order, shard, len(self.shards), NOW_MS)
         self._restore()
-        return decisions.to_shards
+        return decisions.deletion
 
-    def pass_on(self, order, shard):
-        self.absorb(self.shards[shard].process([Parcel(order=order)], NOW_MS))
-        self.obey(Order("deleted", number=order.number), shard)
+    def pass_on(self, deletion, *shards):
+        for shard in shards:
+            self.absorb(self.shards[shard].process([Parcel(deletion=deletion)], NOW_MS))
+            self.obey(Order("deleted", number=deletion.number), shard)
+
+    def let_streams_in(self):
+        decisions = self.judge.let_streams_in(len(self.shards), NOW_MS)
+        self._restore()
+        return decisions.deletion
 
     def totals(self, field):
         return {name: stream.history.by_step()[1][field].sum() for name, stream in self.judge.streams.items()}
@@ -44,7 +50,7 @@ class Stages:
             list(self.judge.snapshot()) if self._restore_from == "snapshot" else [*self._log, self.judge.changes()]
         )
         self.judge = Judge(self.driver.settings, Registry())
-        for record in self._log:
+        for record in filter(None, self._log):
             self.judge.load(record)
         self.judge.loaded()
 
@@ -94,3 +100,33 @@ def test_a_rename_merges_both_histories_and_the_old_name_goes_on_counting(stages
     stages.obey(Order("rename", "new", "old"))
     stages.absorb(stages.join(1, [prediction(8, stream="old"), prediction(9, stream="new")]))
     assert stages.totals("emitted") == {"old": 10}
+
+
+def test_deleting_a_renamed_stream_drops_the_forecasts_under_its_old_name(stages):
+    stages.absorb(stages.join(0, [prediction(1, stream="old"), prediction(2, stream="kept")]))
+    stages.obey(Order("rename", "old", "new"))
+    on_its_way = stages.join(1, [prediction(3, stream="old")])
+
+    deletion = stages.obey(Order("delete", "new"))
+    stages.absorb(on_its_way)
+    stages.pass_on(deletion, 0, 1)
+    stages.absorb(stages.join(0, [prediction(4, stream="old")], [outcome(1)]))
+
+    assert stages.totals("waiting") == {"kept": 1, "old": 1} and stages.totals("n") == {"kept": 0, "old": 0}
+    assert stages.judge.ledger.counts["pending"] == 2
+
+
+@pytest.mark.parametrize("restore_from", ["changes", "snapshot"])
+@pytest.mark.parametrize("order", [Order("delete", "junk"), Order("rename", "junk", "refused")])
+def test_a_refused_stream_that_gets_in_pairs_only_the_forecasts_that_were_counted(restore_from, order):
+    stages = Stages(restore_from, limits__streams=2)
+    stages.absorb(stages.join(0, [prediction(1, stream="kept"), prediction(2, stream="junk")]))
+    stages.absorb(stages.join(0, [prediction(i, stream="refused") for i in (3, 4)]))
+    assert stages.let_streams_in() is None
+
+    for deletion in filter(None, (stages.obey(order), stages.let_streams_in())):
+        stages.pass_on(deletion, 0, 1)
+    stages.absorb(stages.join(0, [prediction(5, stream="refused")], list(map(outcome, range(1, 6)))))
+
+    pairs = {"kept": 1, "refused": 1 + (order.action == "rename")}
+    assert stages.totals("n") == stages.totals("emitted") == pairs and not any(stages.totals("waiting").values())

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
+from monitor.kafka.admission import check_start
 from monitor.kafka.clients import LARGEST_INTERNAL_RECORD, REFUSALS, TIMEOUT_SECONDS
 from monitor.kafka.doctor.commands import create_command
 from monitor.kafka.doctor.findings import Finding, listed
 from monitor.kafka.doctor.survey import Survey
-from monitor.kafka.start import check_start, read_start
+from monitor.kafka.start import read_start
 from monitor.kafka.topics import names, problems_of
 from monitor.records.fields import SIDES
 from monitor.report.wording import plural
@@ -30,7 +31,8 @@ def check_topics(found: Survey) -> Iterator[Finding]:
     if not problems and not found.to_create and found.configs.keys() >= set(topics):
         yield Finding("ok", f"the topics of {settings.name} are as a worker needs them")
     yield from _replication(found)
-    if found.is_readable(topics.control) and topics.rows in found.partitions and (start := read_start(settings)):
+    can_compare = found.is_readable(topics.control) and topics.rows in found.partitions
+    if can_compare and (start := read_start(settings, found.admin)):
         check_start(settings, found.admin, start, found.partitions[topics.rows])
 
 

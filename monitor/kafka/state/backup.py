@@ -18,11 +18,12 @@ from msgspec.structs import replace
 from monitor.errors import CalmonError, StoredDataError, UnavailableError, UsageError
 from monitor.kafka import clients
 from monitor.kafka.agreement import running_group
+from monitor.kafka.gaps import check_calibrators
 from monitor.kafka.offsets import Partition, offset_of, topic_ids
-from monitor.kafka.positions import Place, by_topic, is_committed_by
+from monitor.kafka.positions import by_topic, is_committed_by
 from monitor.kafka.start import MEND, Origins, Start, check_finished
 from monitor.kafka.state.manifest import Manifest, Progress, Section, checked, section_name, sections
-from monitor.kafka.state.places import places_of, required_start, unread_from_ms
+from monitor.kafka.state.places import places_of, read_so_far, required_start, unread_from_ms
 from monitor.kafka.tail import WIDE_FETCHES
 from monitor.kafka.topics import names
 from monitor.settings import Settings
@@ -40,6 +41,7 @@ def backup(settings: Settings, path: Path, progress: Progress) -> Manifest:
     admin = clients.connect(settings)
     start = required_start(settings, admin)
     check_finished(start)
+    check_calibrators(settings, start, topic_ids(settings, admin, [names(settings).calibrators]))
     if not start.topic_ids and running_group(settings, admin):
         raise CalmonError("workers of an earlier release are running: upgrade them or stop them, then back up")
     try:
@@ -64,7 +66,8 @@ def _take_cut(settings: Settings, admin: AdminClient, start: Start, copier: "_Co
             continue  # nothing tells whether that incident is from before the judge's place
         copier.stop_copying(incidents)
         cut |= {stage: places_of(settings, admin, start, stage) for stage in ("join", "intake", "calibrate")}
-        if copier.catch_up():
+        # A shard may have obeyed a deletion that the judge sent after its own place, and would send again.
+        if copier.catch_up() and all(is_committed_by(key, cut) for key in copier.deletion_keys):
             return cut
         copier.resume(incidents)
     raise UnavailableError("the state kept changing faster than it could be copied: try again under less load")
@@ -72,20 +75,17 @@ def _take_cut(settings: Settings, admin: AdminClient, start: Start, copier: "_Co
 
 def _manifest(settings: Settings, admin: AdminClient, start: Start, cut: Origins) -> Manifest:
     topics, ids = names(settings), topic_ids(settings, admin, [start.predictions, start.outcomes])
-    read: dict[Partition, Place] = {}
-    for (topic, number), place in cut["intake"].items():
-        is_live = topic == start.predictions and place.offset >= start.backlog_end(number, ids[topic])
-        place = cut["calibrate"][topic, number] if is_live else place
-        read[topic, number] = Place(ids[topic], place.offset if place.is_in(ids[topic]) else 0)
+    read = read_so_far(start, cut, ids)
     sides = {start.predictions: "predictions", start.outcomes: "outcomes"}
+    at_ms, times = int(time.time() * 1000), unread_from_ms(settings, admin, read)
     return Manifest(
-        at_ms=int(time.time() * 1000),
+        at_ms=at_ms,
         name=settings.name,
         step_ms=start.step_ms,
         shards=start.shards,
         learned_with=start.learned_with,
         inputs={sides[topic]: checkpoints for topic, checkpoints in by_topic(read).items()},
-        unread_from_ms={sides[topic]: ms for topic, ms in unread_from_ms(settings, admin, read).items()},
+        unread_from_ms={side: times.get(topic, at_ms) for topic, side in sides.items()},
         join_notes=[cut["join"][topics.rows, shard].note for shard in range(start.shards)],
         judge_note=cut["judge"][topics.sums, 0].note,
     )
@@ -102,6 +102,7 @@ class _Copier:
         self._stopped: set[Partition] = set()
         self.firsts = {partition: offset_of(admin, partition, latest=False) for partition in self._sections}
         self.reached = dict(self.firsts)
+        self.deletion_keys: set[bytes] = set()  # of what the judge has written to the rows
         self._consumer = clients.consumer(settings, WIDE_FETCHES | {"auto.offset.reset": "error"})
         self._assign()
 
@@ -164,6 +165,8 @@ class _Copier:
         if error is None and offset >= self.reached[partition]:
             write_copy(self._files[partition], Copy(offset, message.key(), message.value()))
             self.reached[partition] = offset + 1
+            if self._sections[partition][0] == "rows" and (key := message.key() or b"").startswith(b"judge/"):
+                self.deletion_keys.add(key)
         elif error is not None and error.code() == KafkaError._PARTITION_EOF:
             self.reached[partition] = max(self.reached[partition], offset)
         elif error is not None and error.code() == KafkaError._AUTO_OFFSET_RESET:

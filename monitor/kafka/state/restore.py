@@ -1,6 +1,6 @@
 """A backup into an empty deployment. The control record is written last, and no worker starts before that."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
@@ -15,7 +15,7 @@ from monitor.kafka.offsets import offsets_of
 from monitor.kafka.positions import Place
 from monitor.kafka.start import Start, first_start, known_topic_ids, places_at, stored_origins, write_start
 from monitor.kafka.state.manifest import Manifest, Progress, Section, checked, section_name, sections
-from monitor.kafka.state.places import existing_start, offsets_since, trim
+from monitor.kafka.state.places import ends_of, existing_start, offsets_since, records_before, trim
 from monitor.kafka.state.writer import Writer
 from monitor.kafka.tail import read_to_end
 from monitor.kafka.topics import ensure_topics, names
@@ -50,9 +50,8 @@ def restore(settings: Settings, path: Path, progress: Progress) -> Restored:
         start = first_start(settings, admin, shards, known_topic_ids(settings, admin))
         start = replace(start, generation=found.generation + 1 if found else 0, learned_with=manifest.learned_with)
         write_start(settings, replace(start, unfinished="restore"))
-        emptied = (topics.rows, topics.join_changelog, topics.sums, topics.judge_changelog)
-        ends = {topic: offsets_of(admin, topic, latest=True) for topic in emptied}
-        trim(admin, [(topic, *end) for topic in emptied for end in enumerate(ends[topic])])
+        ends = ends_of(admin, (topics.rows, topics.join_changelog, topics.sums, topics.judge_changelog))
+        trim(admin, ends)
         writer, done = Writer(settings), 0
         for section in sizes:
             for copy in islice(archive.copies(section_name(section)), present.get(section, 0), None):
@@ -63,9 +62,7 @@ def restore(settings: Settings, path: Path, progress: Progress) -> Restored:
 
     offsets = {getattr(settings, side): _resume_at(settings, admin, start, manifest, side) for side in SIDES}
     write_start(settings, _resuming(settings, start, manifest, offsets, ends))
-    firsts = {topic: offsets_of(admin, topic, latest=False) for topic in offsets}
-    passed = {t: sum(max(0, a - b) for a, b in zip(offsets[t], firsts[t], strict=False)) for t in offsets}
-    return Restored(manifest, passed)
+    return Restored(manifest, {topic: records_before(admin, topic, offsets[topic]) for topic in offsets})
 
 
 def verify(archive: Archive, progress: Progress) -> tuple[Manifest, dict[Section, int]]:
@@ -100,12 +97,16 @@ def _resume_at(settings: Settings, admin: AdminClient, start: Start, manifest: M
 
 
 def _resuming(
-    settings: Settings, start: Start, manifest: Manifest, offsets: dict[str, list[int]], ends: dict[str, list[int]]
+    settings: Settings,
+    start: Start,
+    manifest: Manifest,
+    offsets: dict[str, list[int]],
+    ends: list[tuple[str, int, int]],
 ) -> Start:
     topics, ids, predictions, outcomes = names(settings), start.topic_ids, settings.predictions, settings.outcomes
 
-    def with_notes(topic: str, notes: Iterable[str]) -> dict[tuple[str, int], Place]:
-        return {(topic, n): Place(ids[topic], ends[topic][n], note) for n, note in enumerate(notes)}
+    def with_notes(queue: str, notes: list[str]) -> dict[tuple[str, int], Place]:
+        return {(topic, n): Place(ids[topic], end, notes[n]) for topic, n, end in ends if topic == queue}
 
     live_from = list(map(max, start.live_from, offsets[predictions]))
     origins = {

@@ -20,7 +20,7 @@ from monitor.kafka.offsets import Partition, offset_of
 from monitor.kafka.positions import Place
 from monitor.kafka.start import Origins, Start, known_topic_ids
 from monitor.kafka.state.manifest import Progress
-from monitor.kafka.state.places import places_of
+from monitor.kafka.state.places import ends_of, places_of
 from monitor.kafka.tail import read_range, read_to_end
 from monitor.kafka.topics import STAGES, names
 from monitor.report.document import Counts, Report
@@ -52,12 +52,26 @@ class Survey:
     waiting: list[Tally] = field(default_factory=list)  # of each intact shard
     salvaged: list[Tally] = field(default_factory=list)  # from the published history, where the judge's log is lost
     report: Report = field(default_factory=lambda: Report(counts=Counts()))
+    has_lost_calibrators: bool = False
+    ends: list[tuple[str, int, int]] = field(default_factory=list)  # of topics that any worker or command would add to
     judge: Judge = field(init=False)  # with the sums that were on their way to it
 
     @property
     def pending(self) -> int:
         """How many forecasts wait in the intact shards."""
         return sum(tally.counts.get("pending", 0) for tally in self.waiting)
+
+    @property
+    def has_lost_judge(self) -> bool:
+        return (names(self.settings).judge_changelog, 0) in self.lost_logs
+
+    def is_current(self) -> bool:
+        """Whether nothing has been committed since the survey began."""
+        for topic, number, then in self.ends:
+            end = offset_of(self.admin, (topic, number), latest=True)
+            if any(read_range(self.settings, (topic, number), then, end)):
+                return False
+        return True
 
     def unread(self, partition: Partition, first: int, end: int, kind: type[Record]) -> Iterator[Record | None]:
         """None for a record that cannot be read."""
@@ -82,6 +96,10 @@ class Survey:
 def survey(settings: Settings, admin: AdminClient, start: Start, shards: int, progress: Progress) -> Survey:
     settings = replace(settings, time=replace(settings.time, step=Duration(start.step_ms)))
     found, topics = Survey(settings, admin, start, known_topic_ids(settings, admin)), names(settings)
+    found.ends = ends_of(admin, (topics.control, topics.positions, topics.rows))
+    if start.has_lost(topics.calibrators, found.ids):
+        found.damage.append(f"topic {topics.calibrators} was deleted")
+        found.has_lost_calibrators = True
     for stage in STAGES:
         try:
             found.places[stage] = places_of(settings, admin, start, stage)
@@ -137,7 +155,7 @@ def _load(
         found.damage.append(f"the latest position in {source[0]}[{source[1]}] is gone")
         place, found.has_lost_places = None, True
     # Stopped workers leave little unread, and to read any of it twice would double it.
-    place = place or Place(found.ids[source[0]], offset_of(found.admin, source, latest=True))
+    place = place or Place.after_all_commits(found.ids[source[0]], offset_of(found.admin, source, latest=True))
     places[source] = place._replace(note=str(replay.number) if is_usable and replay.number else "")
     if not is_usable:
         found.lost_logs.append(log)
