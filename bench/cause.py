@@ -6,10 +6,10 @@ from collections import Counter
 
 import numpy as np
 
+from monitor.cause.breakdown import breakdown
+from monitor.drift.ripeness import Ripeness
 from monitor.settings import DAY_MS
-from monitor.stats.breakdown import breakdown
-from monitor.stats.history import History, Variant
-from monitor.stats.ripeness import Ripeness
+from monitor.sums.history import History, Variant
 from tests.causes import STORIES, causes_found
 from tests.score_shifts import QUIET, SHIFTS, days_to_warn, quiet_days_warned
 from tests.simulated import add_pairs

@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 
 from monitor.retest.paired import compare
-from monitor.stats.bins import logit, sigmoid
+from monitor.sums.bins import logit, sigmoid
 
 NOISE = 0.3  # logits between two answers' draws and the input's true probability, as at a temperature above 0
 CHANGES = {

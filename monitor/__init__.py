@@ -4,11 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from monitor.calibrators.table import load_calibrator
-    from monitor.stages.audit import audit
+    from monitor.calibration.table import load_calibrator
+    from monitor.replay.audit import audit
 
 __all__ = ["audit", "load_calibrator"]
-_HOMES = {"audit": "monitor.stages.audit", "load_calibrator": "monitor.calibrators.table"}
+_HOMES = {"audit": "monitor.replay.audit", "load_calibrator": "monitor.calibration.table"}
 
 
 def __getattr__(name: str) -> object:

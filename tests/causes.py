@@ -10,7 +10,7 @@ import pandas
 import monitor
 from monitor.instants import to_datetime
 from monitor.settings import DAY_MS
-from monitor.stats.bins import logit, sigmoid
+from monitor.sums.bins import logit, sigmoid
 
 FIRST_MS = 1_700_006_400_000  # a midnight
 HORIZON_DAYS = 5

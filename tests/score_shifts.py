@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from monitor.cause.score_shift import STEPS_READ, score_shift
 from monitor.settings import DAY_MS
-from monitor.stats.bins import logit, sigmoid
-from monitor.stats.history import History
-from monitor.stats.score_shift import STEPS_READ, score_shift
-from monitor.stats.slices import Slices
+from monitor.sums.bins import logit, sigmoid
+from monitor.sums.history import History
+from monitor.sums.slices import Slices
 from tests.simulated import add_forecasts
 
 ORDINARY = logit(np.linspace(0.51, 0.95, 23))

@@ -8,8 +8,8 @@ for now_ms, changed_from in replay(history := History(DAY_MS), predicted_at, p, 
 import numpy as np
 
 from monitor.settings import DAY_MS
-from monitor.stats.bins import BAND_OF_BIN, DECILE_OF_BIN, bin_of, delay_bucket_of, logit
-from monitor.stats.history import EXECUTION_UNKNOWN, SLOTS_PER_STEP, History, Variant, slice_cell
+from monitor.sums.bins import BAND_OF_BIN, DECILE_OF_BIN, bin_of, delay_bucket_of, logit
+from monitor.sums.history import EXECUTION_UNKNOWN, SLOTS_PER_STEP, History, Variant, slice_cell
 
 LOG_LOSS_CLIP = 1e-15
 

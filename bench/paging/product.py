@@ -3,13 +3,13 @@
 import numpy as np
 
 from bench.paging import worlds
+from monitor.drift.incidents import Watch
+from monitor.drift.looks import BUSY_PAIRS
 from monitor.instants import to_epoch_ms
 from monitor.settings import DAY_MS, Settings
-from monitor.stages.watch import Watch
-from monitor.stats.bins import BAND_OF_BIN, bin_of
 from monitor.stats.deciles import decile_table
-from monitor.stats.history import SLOTS_PER_STEP, History
-from monitor.stats.looks import BUSY_PAIRS
+from monitor.sums.bins import BAND_OF_BIN, bin_of
+from monitor.sums.history import SLOTS_PER_STEP, History
 from tests import simulated
 
 NEVER_SHARE = 0.4

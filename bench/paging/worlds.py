@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 
 from bench.recalibration.worlds import study
-from monitor.stats.bins import sigmoid
-from monitor.stats.history import SLOTS_PER_STEP
+from monitor.sums.bins import sigmoid
+from monitor.sums.history import SLOTS_PER_STEP
 
 QUIET_DAYS = 850
 CHANGE_DAY = 120

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 
 from bench.recalibration.worlds import study
-from monitor.stats.bins import logit, sigmoid
+from monitor.sums.bins import logit, sigmoid
 
 FIT_PAIRS = 300
 # Online Platt scaling as published (Gupta and Ramdas, 2023): online Newton steps from the identity.

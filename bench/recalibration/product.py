@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from monitor.calibrators.registry import Registry
+from monitor.calibration.registry import Registry
+from monitor.calibration.trainer import Steward
+from monitor.drift.ripeness import Ripener, Ripeness
 from monitor.settings import DAY_MS, load_settings
-from monitor.stages.steward import Steward
-from monitor.stats.history import History
-from monitor.stats.ripeness import Ripener, Ripeness
+from monitor.sums.history import History
 from tests import simulated
 
 

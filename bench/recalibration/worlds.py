@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from monitor.stats.bins import logit, sigmoid
+from monitor.sums.bins import logit, sigmoid
 
 SHARED = Path(__file__).resolve().parents[3] / "shared"
 DAYS = 850

@@ -8,11 +8,11 @@ from bench.speed.jobs import PARTITIONS, PATIENCE_SECONDS, Calmon
 from bench.speed.latency import Probe
 from bench.speed.load import Load
 from bench.speed.rig import running
-from monitor.kafka.changelog import _SMALLEST_LOG_BYTES
+from monitor.join.batches import Parcel
+from monitor.join.shard import Shard
+from monitor.kafka.runtime.changelog import _SMALLEST_LOG_BYTES
 from monitor.records.rows import FORECAST, Label
 from monitor.settings import load_settings
-from monitor.stages.join import Shard
-from monitor.stages.parcels import Parcel
 from monitor.storage.log import RECORD_COST_BYTES
 from tests.services.support import wait_until
 

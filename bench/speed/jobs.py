@@ -15,8 +15,8 @@ import numpy as np
 import psutil
 from confluent_kafka import TopicPartition
 
-from monitor.calibrators.registry import Event
-from monitor.calibrators.table import Curve
+from monitor.calibration.registry import Event
+from monitor.calibration.table import Curve
 from tests.services.support import ServiceError, built_once, maven_classpath, run_tool, wait_until
 
 PEERS = Path(__file__).with_name("peers")

@@ -4,10 +4,10 @@ import click
 
 from monitor.cli.options import KAFKA, with_settings
 from monitor.cli.stream import find_stream
-from monitor.kafka.board import read_report
-from monitor.kafka.orders import report_shows, send_order
+from monitor.join.batches import Order
+from monitor.kafka.admin.orders import report_shows, send_order
+from monitor.kafka.runtime.published import read_report
 from monitor.settings import Settings
-from monitor.stages.parcels import Order
 
 
 @click.command()

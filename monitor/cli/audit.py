@@ -10,14 +10,14 @@ from pathlib import Path
 import click
 import msgspec
 
-from monitor.calibrators.table import save_calibrator
+from monitor.calibration.table import save_calibrator
 from monitor.cli.options import name_value_pairs, with_settings
 from monitor.errors import UsageError
-from monitor.records.logs.log import Log
-from monitor.records.logs.writing import STANDARD_OUTPUT, check_destination, write_served, writing_to
+from monitor.files.log import Log
+from monitor.files.writing import STANDARD_OUTPUT, check_destination, write_served, writing_to
+from monitor.replay.audit import missing_times, report_on
+from monitor.replay.replay import Replay
 from monitor.settings import Settings
-from monitor.stages.audit import missing_times, report_on
-from monitor.stages.replay import Replay
 
 DRIFT_STATUS = 3
 

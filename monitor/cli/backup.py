@@ -7,7 +7,7 @@ import click
 
 from monitor.cli.options import KAFKA, with_settings
 from monitor.cli.progress import showing_progress
-from monitor.kafka.state.backup import backup
+from monitor.kafka.admin.state.backup import backup
 from monitor.settings import Settings
 
 

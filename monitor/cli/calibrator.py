@@ -11,15 +11,15 @@ import msgspec
 from rich.console import Console
 from rich.table import Column, Table
 
-from monitor.calibrators.audit_log import PoolListing, Version, listing, version_of
-from monitor.calibrators.orders import Order, order
-from monitor.calibrators.registry import Event
-from monitor.calibrators.table import Curve, load_calibrator, save_calibrator
+from monitor.calibration.audit_log import PoolListing, Version, listing, version_of
+from monitor.calibration.orders import Order, order
+from monitor.calibration.registry import Event
+from monitor.calibration.table import Curve, load_calibrator, save_calibrator
 from monitor.cli.options import KAFKA, Command, with_settings
 from monitor.cli.terminal import plain
 from monitor.errors import CalmonError
-from monitor.kafka.board import read_report
-from monitor.kafka.registry import ensure_registry, publish_event, read_registry
+from monitor.kafka.admin.registry import ensure_registry, publish_event, read_registry
+from monitor.kafka.runtime.published import read_report
 from monitor.report.calibration import Promotion
 from monitor.settings import Settings
 

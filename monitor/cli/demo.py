@@ -16,7 +16,7 @@ from monitor.cli.options import with_settings
 from monitor.cli.run import serving
 from monitor.cli.terminal import plain, print_report
 from monitor.errors import CalmonError, UsageError
-from monitor.kafka.player import Cue, EmbeddedBroker, Player
+from monitor.kafka.admin.player import Cue, EmbeddedBroker, Player
 from monitor.kafka.worker import Worker
 from monitor.logs import configure_logging
 from monitor.records.fields import BACKFILL_HEADER
@@ -86,7 +86,7 @@ def _story_scenes(settings: Settings, seconds: float) -> Iterator[Scene]:
 
 
 def _file_scenes(settings: Settings, file: Path, outcomes: Path | None, seconds: float) -> Iterator[Scene]:
-    from monitor.records.logs.backfill import log_records
+    from monitor.files.backfill import log_records
 
     records, due = log_records(file, settings, outcomes), 0.0
     while batch := list(islice(records, _SCENE_RECORDS if due < seconds else _MOST_AHEAD // 2)):

@@ -7,10 +7,10 @@ from operator import itemgetter
 import click
 
 from monitor.cli.options import KAFKA, TOPICS, with_settings
-from monitor.kafka.acls import ROLES, Role
-from monitor.kafka.doctor import examine
-from monitor.kafka.doctor.commands import acl_commands
-from monitor.kafka.doctor.findings import Finding, Level
+from monitor.kafka.admin.doctor import examine
+from monitor.kafka.admin.doctor.commands import acl_commands
+from monitor.kafka.admin.doctor.findings import Finding, Level
+from monitor.kafka.cluster.acls import ROLES, Role
 from monitor.records.fields import SIDES
 from monitor.records.messages import MessageDecoder
 from monitor.records.rows import RowBuilder

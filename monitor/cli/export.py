@@ -9,12 +9,12 @@ import click
 
 from monitor.cli.options import KAFKA, TOPICS, with_settings
 from monitor.errors import UsageError
-from monitor.kafka import transfer
-from monitor.kafka.clients import NotAllowedError
-from monitor.kafka.topics import MissingTopicError
-from monitor.records.logs.database import Database
-from monitor.records.logs.joined import JoinedLog
-from monitor.records.logs.writing import check_destination
+from monitor.files.database import Database
+from monitor.files.joined import JoinedLog
+from monitor.files.writing import check_destination
+from monitor.kafka.admin import transfer
+from monitor.kafka.cluster.clients import NotAllowedError
+from monitor.kafka.cluster.topics import MissingTopicError
 from monitor.records.values import BAD_TIME, parse_times
 from monitor.report.wording import plural
 from monitor.settings import Settings

@@ -6,9 +6,9 @@ import click
 
 from monitor.cli import story
 from monitor.cli.options import KAFKA, TOPICS, with_settings
-from monitor.kafka.clients import connect
-from monitor.kafka.player import Player
-from monitor.kafka.transfer import create_inputs
+from monitor.kafka.admin.player import Player
+from monitor.kafka.admin.transfer import create_inputs
+from monitor.kafka.cluster.clients import connect
 from monitor.settings import Settings
 
 

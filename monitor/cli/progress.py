@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import Progress as Bars
 
-from monitor.kafka.state.manifest import Progress
+from monitor.kafka.admin.state.manifest import Progress
 
 _LINE_SECONDS = 10
 

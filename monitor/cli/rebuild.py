@@ -8,7 +8,7 @@ from monitor.cli.backup import save
 from monitor.cli.options import KAFKA, TOPICS, with_settings
 from monitor.cli.progress import showing_progress
 from monitor.errors import UsageError
-from monitor.kafka.state import rebuild
+from monitor.kafka.admin.state import rebuild
 from monitor.settings import Settings
 
 

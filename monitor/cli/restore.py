@@ -7,7 +7,7 @@ import click
 from monitor.cli.options import KAFKA, TOPICS, with_settings
 from monitor.cli.progress import showing_progress
 from monitor.instants import to_datetime
-from monitor.kafka.state.restore import restore
+from monitor.kafka.admin.state.restore import restore
 from monitor.report.wording import moment, plural
 from monitor.settings import Settings
 

@@ -26,7 +26,7 @@ def keeping_secrets(settings: Settings) -> Iterator[None]:
         if isinstance(error, CalmonError):
             error.args = (redact(str(error), settings),)
         elif type(error).__name__ == "KafkaException":  # by name, so that commands without Kafka need not load it
-            from monitor.kafka.clients import describe
+            from monitor.kafka.cluster.clients import describe
 
             raise CalmonError(f"Kafka: {describe(error.args[0], settings)}") from None
         raise

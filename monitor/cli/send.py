@@ -10,9 +10,10 @@ from msgspec.structs import replace
 
 from monitor.cli.options import KAFKA, with_settings
 from monitor.errors import UsageError
-from monitor.kafka import clients, transfer
-from monitor.records.logs.backfill import records_in_order
-from monitor.records.logs.log import Log
+from monitor.files.backfill import records_in_order
+from monitor.files.log import Log
+from monitor.kafka.admin import transfer
+from monitor.kafka.cluster import clients
 from monitor.settings import Settings
 
 _NO_TOPIC = re.compile(r"^-$|[^A-Za-z0-9._-]|\.(csv|tsv|jsonl?|ndjson|parquet|gz)$", re.IGNORECASE)

@@ -6,7 +6,7 @@ import click
 import msgspec
 
 from monitor.cli.options import KAFKA, with_settings
-from monitor.kafka.board import read_report
+from monitor.kafka.runtime.published import read_report
 from monitor.report.vitals import STUCK_AFTER_SECONDS
 from monitor.report.wording import moment
 from monitor.settings import Settings

@@ -6,9 +6,9 @@ import msgspec
 import numpy as np
 
 from monitor.instants import to_datetime
-from monitor.kafka.player import Cue
+from monitor.kafka.admin.player import Cue
 from monitor.settings import DAY_MS, Settings
-from monitor.stats.bins import logit, sigmoid
+from monitor.sums.bins import logit, sigmoid
 
 STREAM = "simulated-agent"
 PER_DAY, HORIZON_DAYS = 100, 5

@@ -10,15 +10,15 @@ from rich.table import Column, Table
 from monitor.cli.options import KAFKA, with_settings
 from monitor.cli.terminal import UNWRAPPED, plain
 from monitor.errors import UsageError
-from monitor.kafka.board import read_report
-from monitor.kafka.orders import report_shows, send_order
+from monitor.join.batches import Order
+from monitor.join.labels import OTHER
+from monitor.join.names import matches
+from monitor.kafka.admin.orders import report_shows, send_order
+from monitor.kafka.runtime.published import read_report
 from monitor.records.rows import text_of
 from monitor.report.document import Report, StreamReport
 from monitor.report.wording import label, moment, number, plural
 from monitor.settings import Settings
-from monitor.stages.labels import OTHER
-from monitor.stages.names import matches
-from monitor.stages.parcels import Order
 
 _NAMES_SHOWN = 5
 _QUEUED = "Sent. It takes effect as soon as a worker reads it; none has yet."

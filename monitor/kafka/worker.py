@@ -20,24 +20,24 @@ from confluent_kafka.admin import AdminClient
 from msgspec.structs import replace
 
 from monitor.errors import CalmonError, UnavailableError
-from monitor.kafka import clients
-from monitor.kafka.admission import ensure_start
-from monitor.kafka.agreement import DisagreementError
-from monitor.kafka.board import Board
-from monitor.kafka.intake import Intake
-from monitor.kafka.joining import Joining
-from monitor.kafka.judging import Judging
-from monitor.kafka.live import Live
-from monitor.kafka.loop import Context, Loop, Task
-from monitor.kafka.memory import MemoryTrimmer
-from monitor.kafka.start import Start
-from monitor.kafka.tail import Tail
-from monitor.kafka.topics import Layout, MissingTopicError, ensure_topics, names, partition_counts
+from monitor.kafka.cluster import clients
+from monitor.kafka.cluster.tail import Tail
+from monitor.kafka.cluster.topics import Layout, MissingTopicError, ensure_topics, names, partition_counts
+from monitor.kafka.runtime.admission import ensure_start
+from monitor.kafka.runtime.agreement import DisagreementError
+from monitor.kafka.runtime.loop import Context, Loop, Task
+from monitor.kafka.runtime.memory import MemoryTrimmer
+from monitor.kafka.runtime.published import Board
+from monitor.kafka.runtime.start import Start
+from monitor.kafka.tasks.intake import Intake
+from monitor.kafka.tasks.joining import Joining
+from monitor.kafka.tasks.judging import Judging
+from monitor.kafka.tasks.live import Live
 from monitor.report.document import Report
 from monitor.report.vitals import Vitals
 from monitor.settings import Settings
-from monitor.stats.history import History
 from monitor.storage import wire
+from monitor.sums.history import History
 
 log = logging.getLogger(__name__)
 _PROBE_SECONDS = 5

@@ -14,7 +14,7 @@ from monitor.records import values
 from monitor.records.columns import Column, Hashed, any_text, as_list, by_distinct, coded, id_text, rows_of
 from monitor.records.guard import guarded
 from monitor.settings import HOUR_MS, MINUTE_MS, Settings
-from monitor.stats.history import EXECUTION_UNKNOWN
+from monitor.sums.history import EXECUTION_UNKNOWN
 
 DEFAULT_STREAM = "default"
 LONGEST_TEXT = 200

@@ -15,7 +15,7 @@ from monitor.arrays import Floats, Ints
 from monitor.errors import UsageError
 from monitor.records.columns import Coded, Column, any_text, as_list, by_distinct
 from monitor.settings import DAY_MS, OutcomeSettings, ProbabilitySettings
-from monitor.stats.history import EXECUTED, EXECUTION_UNKNOWN, NOT_EXECUTED
+from monitor.sums.history import EXECUTED, EXECUTION_UNKNOWN, NOT_EXECUTED
 
 MISSING_WORDS = frozenset({"", "na", "n/a", "#n/a", "null", "none"})
 _TRUTH = {"1": 1, "1.0": 1, "true": 1, "yes": 1, "0": 0, "0.0": 0, "false": 0, "no": 0}

@@ -6,9 +6,9 @@ from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
 from monitor.errors import UsageError
+from monitor.files.database import Database, literal
+from monitor.files.sources import BLANK, MALFORMED, Source, open_source
 from monitor.records.fields import Side, sources
-from monitor.records.logs.database import Database, literal
-from monitor.records.logs.sources import BLANK, MALFORMED, Source, open_source
 from monitor.records.values import OutcomeParser, ProbabilityParser
 from monitor.settings import Settings
 

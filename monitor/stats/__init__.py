@@ -1,1 +1,1 @@
-"""Statistics on sums. Pure numpy."""
+"""Scores, fits, contrasts and models of noise, worked out from sums."""

@@ -6,8 +6,8 @@ from statistics import NormalDist
 import numpy as np
 
 from monitor.arrays import Floats, Ints, Mask
-from monitor.stats.bins import DECILES, logit
-from monitor.stats.slices import Slices, ratio, totals
+from monitor.sums.bins import DECILES, logit
+from monitor.sums.slices import Slices, ratio, totals
 
 # Level and tilt of a shift in logit, at the middle of each decile. A third shape mostly fits the noise in a few steps.
 _SHAPES: Floats = logit((np.arange(DECILES) + 0.5) / DECILES)[:, None] ** np.arange(2)

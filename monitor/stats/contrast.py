@@ -9,8 +9,8 @@ from functools import cached_property
 import numpy as np
 
 from monitor.arrays import Floats, Ints
-from monitor.stats.bins import LOWER_EDGES, logit, sigmoid
-from monitor.stats.history import History, effective_share, is_observed
+from monitor.sums.bins import LOWER_EDGES, logit, sigmoid
+from monitor.sums.history import History, effective_share, is_observed
 
 PAIRS, POSITIVES, RESIDUAL = range(3)
 LEVEL, TILT, BEND = range(3)

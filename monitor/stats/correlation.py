@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from monitor.arrays import Floats
-from monitor.stats.history import History, effective_share
+from monitor.sums.history import History, effective_share
 
 _FEWEST_STEPS = 4
 _FEWEST_WAVES, _MOST_WAVES = 6, 24

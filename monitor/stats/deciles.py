@@ -7,9 +7,9 @@ import numpy as np
 from monitor.arrays import Floats, Ints
 from monitor.report.drift import Decile, Direction
 from monitor.stats import noise
-from monitor.stats.bins import BINS, DECILE_OF_BIN, DECILES
 from monitor.stats.contrast import PAIRS, POSITIVES, PRIOR_PAIRS, RESIDUAL, TINY, band_sums
-from monitor.stats.history import History
+from monitor.sums.bins import BINS, DECILE_OF_BIN, DECILES
+from monitor.sums.history import History
 
 MIN_PAIRS = 5  # in a decile, on each side, for `z`
 STRUCTURAL_DECILES = 3  # this many in one direction page under `drift.rule = deciles`

@@ -3,7 +3,7 @@
 import numpy as np
 
 from monitor.arrays import Floats
-from monitor.stats.bins import sigmoid
+from monitor.sums.bins import sigmoid
 
 _ITERATIONS = 60
 _TOLERANCE = 1e-4  # of Newton's last step; the error left is about its square

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from monitor.arrays import Floats
-from monitor.stats.bins import DECILE_OF_BIN, DECILES
 from monitor.stats.correlation import long_run_variance, repetition
-from monitor.stats.history import History
 from monitor.stats.logistic import NOTHING
+from monitor.sums.bins import DECILE_OF_BIN, DECILES
+from monitor.sums.history import History
 
 FEWEST_PAIRS = 50
 LEVEL, TILT, SIGNAL = range(3)

@@ -7,12 +7,12 @@ import numpy as np
 from monitor.arrays import Floats
 from monitor.instants import to_datetime
 from monitor.report.scores import Course, Summary
-from monitor.stats.bins import BINS, DECILE_OF_BIN, DECILES, sigmoid
 from monitor.stats.correlation import long_run_variance, repetition
-from monitor.stats.history import History
 from monitor.stats.isotonic import isotonic
 from monitor.stats.logistic import NOTHING, fit_line, why_no_line
 from monitor.stats.standing import score_notices
+from monitor.sums.bins import BINS, DECILE_OF_BIN, DECILES, sigmoid
+from monitor.sums.history import History
 
 __all__ = ["course", "score_notices", "summarise"]
 

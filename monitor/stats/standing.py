@@ -5,8 +5,8 @@ import numpy as np
 from monitor.instants import to_epoch_ms
 from monitor.report.notices import Notice
 from monitor.report.scores import Course, Summary
-from monitor.stats.history import History
 from monitor.stats.residuals import LEVEL, SIGNAL, TILT, Residuals, residuals
+from monitor.sums.history import History
 
 _Z = 3.5  # the test is repeated at every report, so two errors would be passed by chance
 # A fault was absent from a stretch of at least this many steps that shows surely less of it, and under a third.

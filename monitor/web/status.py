@@ -4,7 +4,7 @@ from typing import Protocol
 
 from monitor.report.document import Report
 from monitor.report.vitals import Vitals
-from monitor.stats.history import History
+from monitor.sums.history import History
 
 
 class Worker(Protocol):

@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 
 import monitor
 from monitor.cli.main import main
-from tests.records.logs.samples import RESOLVED, TIME, P, Y, balance, story
+from tests.files.samples import RESOLVED, TIME, P, Y, balance, story
 
 BY_MODEL = {"stream": "model_version"}
 PUBLISHED = {  # n, brier, mcb, dsc, uncertainty, intercept, slope

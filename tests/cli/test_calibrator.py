@@ -12,7 +12,7 @@ import pytest
 from click.testing import CliRunner
 from confluent_kafka import Producer
 
-from monitor.calibrators.table import load_calibrator
+from monitor.calibration.table import load_calibrator
 from monitor.cli.main import main
 from tests.services.support import wait_until
 

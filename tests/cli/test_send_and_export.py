@@ -7,12 +7,12 @@ from click.testing import CliRunner
 
 import monitor
 from monitor.cli.main import main
+from monitor.files.backfill import log_records
+from monitor.files.other_fields import MOST_COLUMNS
 from monitor.records.fields import BACKFILL_HEADER, OUTPUT_FIELDS
-from monitor.records.logs.backfill import log_records
-from monitor.records.logs.other_fields import MOST_COLUMNS
 from monitor.settings import load_settings
+from tests.files.samples import RESOLVED, TIME, P, Y, story
 from tests.records.examples import outcome, prediction
-from tests.records.logs.samples import RESOLVED, TIME, P, Y, story
 from tests.services.deployment import Deployment
 from tests.services.support import wait_until
 

@@ -1,6 +1,6 @@
 from datetime import UTC, datetime, timedelta
 
-from monitor.kafka.board import HEADER_KEY
+from monitor.kafka.runtime.published import HEADER_KEY
 from monitor.report.document import Counts, Report
 from monitor.storage import wire
 

@@ -4,8 +4,8 @@ import sys
 import time
 
 from monitor.cli.main import main
-from monitor.kafka import clients
-from monitor.kafka.topics import names
+from monitor.kafka.cluster import clients
+from monitor.kafka.cluster.topics import names
 
 ENTRY = (sys.executable, "-m", "tests.faults.untransacted")
 OFFSET_DELAY_SECONDS = 1  # such a job commits its offsets on a timer, some time after its records are out

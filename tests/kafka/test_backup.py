@@ -10,8 +10,8 @@ import pytest
 from confluent_kafka import Consumer, Producer
 
 from monitor.errors import UsageError
-from monitor.kafka.state import restore as restoring
-from monitor.kafka.state.backup import backup
+from monitor.kafka.admin.state import restore as restoring
+from monitor.kafka.admin.state.backup import backup
 from monitor.settings import load_settings
 from monitor.storage.archive import Archive
 from tests.kafka.test_cluster_faults import delete_topic

@@ -8,8 +8,8 @@ from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AclBinding
 
 from monitor.errors import CalmonError, UnavailableError, UsageError
-from monitor.kafka import clients
-from monitor.kafka.topics import MissingTopicError, ensure_topics, names, specs, stamp_range_ms, topic_configs
+from monitor.kafka.cluster import clients
+from monitor.kafka.cluster.topics import MissingTopicError, ensure_topics, names, specs, stamp_range_ms, topic_configs
 from monitor.settings import DAY_MS, HOUR_MS
 from tests.cli.test_send_and_export import export
 from tests.kafka.test_doctor import doctor, settings_of

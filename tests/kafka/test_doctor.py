@@ -7,17 +7,17 @@ from confluent_kafka import Producer
 
 from monitor.cli.main import main
 from monitor.errors import UsageError
-from monitor.kafka import clients
-from monitor.kafka.admission import ensure_start
-from monitor.kafka.doctor.layout import check_topics
-from monitor.kafka.doctor.sizing import join_bytes, segment_bytes
-from monitor.kafka.doctor.survey import Survey, survey
-from monitor.kafka.topics import STAGES, ensure_topics, names, new_topics
+from monitor.join.batches import Parcel
+from monitor.join.shard import Shard
+from monitor.kafka.admin.doctor.layout import check_topics
+from monitor.kafka.admin.doctor.sizing import join_bytes, segment_bytes
+from monitor.kafka.admin.doctor.survey import Survey, survey
+from monitor.kafka.cluster import clients
+from monitor.kafka.cluster.topics import STAGES, ensure_topics, names, new_topics
+from monitor.kafka.runtime.admission import ensure_start
 from monitor.records.fields import BACKFILL_HEADER
 from monitor.records.rows import RowBuilder
 from monitor.settings import DAY_MS, load_settings
-from monitor.stages.join import Shard
-from monitor.stages.parcels import Parcel
 
 
 def doctor(deployment, *arguments):

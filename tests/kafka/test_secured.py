@@ -12,7 +12,7 @@ from confluent_kafka.admin import AclBinding, AclOperation
 
 from monitor.cli.main import main
 from monitor.errors import CalmonError
-from monitor.kafka import clients
+from monitor.kafka.cluster import clients
 from monitor.settings import load_settings
 from tests.services.deployment import Deployment
 from tests.services.secured import PASSWORD, SecuredCluster, bindings_of, options_of

@@ -3,7 +3,7 @@ from contextlib import closing
 import pytest
 from confluent_kafka import Message, Producer
 
-from monitor.kafka.tail import Tail, unread
+from monitor.kafka.cluster.tail import Tail, unread
 from monitor.settings import load_settings
 from tests.services.support import wait_until
 

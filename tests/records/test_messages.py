@@ -14,9 +14,9 @@ from monitor.records.fields import DEFAULT_FIELDS
 from monitor.records.messages import with_output_fields
 from monitor.records.values import ANNULLED, BAD_TIME, UNRESOLVED, parse_times
 from monitor.settings import DAY_MS, load_settings
-from monitor.stats.bins import DECILE_OF_BIN, bin_of
+from monitor.sums.bins import DECILE_OF_BIN, bin_of
+from tests.driver import NOW_MS, decode, output_of, reasons_of
 from tests.records.examples import GOOD_AND_BAD, outcome, prediction
-from tests.stages.driver import NOW_MS, decode, output_of, reasons_of
 
 
 def probabilities(values, **settings):

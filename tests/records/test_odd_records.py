@@ -14,8 +14,8 @@ from monitor.records import lenient, values
 from monitor.records.fields import DEFAULT_FIELDS
 from monitor.records.messages import with_output_fields
 from monitor.settings import DAY_MS, load_settings
+from tests.driver import Driver, decode, reasons_of
 from tests.records.examples import ODD_VALUES, outcome, prediction
-from tests.stages.driver import Driver, decode, reasons_of
 
 ADDED = b'"calibrated_probability":0.5,"calibrator_version":3}'
 ODD = pytest.mark.parametrize("odd", ODD_VALUES.values(), ids=ODD_VALUES)

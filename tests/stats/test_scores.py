@@ -8,10 +8,10 @@ from sklearn.isotonic import isotonic_regression
 from sklearn.linear_model import LogisticRegression
 
 from monitor.settings import DAY_MS
-from monitor.stats.bins import logit, sigmoid
-from monitor.stats.history import History
 from monitor.stats.isotonic import isotonic
 from monitor.stats.scores import course, score_notices, summarise
+from monitor.sums.bins import logit, sigmoid
+from monitor.sums.history import History
 from tests.simulated import add_pairs, from_counts, from_events
 
 P = np.linspace(0.1, 0.9, 17)

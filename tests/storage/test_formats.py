@@ -12,10 +12,10 @@ from msgspec import inspect
 import monitor
 from monitor.errors import StoredDataError
 from monitor.records.rows import FORECAST, OUTCOME
-from monitor.stats.bins import BINS, DELAY_BUCKETS
-from monitor.stats.history import FIELDS
 from monitor.storage import format2, log, wire
 from monitor.storage.migrations import MIGRATIONS, SHAPES
+from monitor.sums.bins import BINS, DELAY_BUCKETS
+from monitor.sums.history import FIELDS
 
 
 def live_classes():

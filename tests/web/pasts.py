@@ -2,16 +2,16 @@
 
 import numpy as np
 
+from monitor.drift.ripeness import Ripeness, baseline_of, window_of
 from monitor.instants import to_datetime
 from monitor.report.calibration import CalibratorReport, Promotion
 from monitor.report.cause import Breakdown, Change, Selection, Slice
 from monitor.report.document import JoinHealth
 from monitor.report.notices import Notice
 from monitor.settings import DAY_MS
-from monitor.stats.bins import logit, sigmoid
 from monitor.stats.deciles import decile_table
-from monitor.stats.ripeness import Ripeness, baseline_of, window_of
 from monitor.stats.scores import summarise
+from monitor.sums.bins import logit, sigmoid
 from tests.reports import incident, stream_report
 from tests.simulated import add_forecasts, from_events
 

@@ -3,11 +3,11 @@
 from datetime import datetime
 from typing import NamedTuple
 
+from monitor.drift.ripeness import BASELINE_LAG_STEPS, WINDOW_STEPS
 from monitor.report.document import Report, StreamReport
 from monitor.report.scores import Summary
-from monitor.stats.history import History
-from monitor.stats.ripeness import BASELINE_LAG_STEPS, WINDOW_STEPS
 from monitor.stats.scores import summarise
+from monitor.sums.history import History
 from monitor.web.page.periods import Past, Period
 from monitor.web.page.reliability import Diagram, reliability
 from monitor.web.page.timeline import Timeline

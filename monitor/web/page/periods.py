@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
+from monitor.drift.ripeness import BASELINE_LAG_STEPS, WINDOW_STEPS
 from monitor.errors import UsageError
 from monitor.instants import to_datetime, to_epoch_ms
 from monitor.report.document import Report, StreamReport
 from monitor.stats.deciles import count_drifting, decile_table
-from monitor.stats.history import History
-from monitor.stats.ripeness import BASELINE_LAG_STEPS, WINDOW_STEPS
 from monitor.stats.scores import summarise
+from monitor.sums.history import History
 from monitor.web.page.axes import month_start
 
 HistoryOf = Callable[[str], History | None]

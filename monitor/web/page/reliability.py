@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from monitor.arrays import Floats, Ints
-from monitor.stats.bins import BINS, DECILE_OF_BIN, DECILES
 from monitor.stats.correlation import long_run_variance, repetition
-from monitor.stats.history import History
+from monitor.sums.bins import BINS, DECILE_OF_BIN, DECILES
+from monitor.sums.history import History
 from monitor.web.page.axes import Axis, path, value_axis
 from monitor.web.page.periods import Period
 

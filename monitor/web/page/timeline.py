@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from monitor.drift.ripeness import WINDOW_STEPS
 from monitor.instants import to_epoch_ms
 from monitor.report.calibration import Promotion
 from monitor.report.cause import Change
@@ -15,7 +16,6 @@ from monitor.report.drift import Incident
 from monitor.report.scores import Summary
 from monitor.report.wording import moment, number
 from monitor.stats.deciles import z_by_window
-from monitor.stats.ripeness import WINDOW_STEPS
 from monitor.stats.scores import summarise
 from monitor.web.page.axes import Axis, Point, path, time_axis, value_axis
 from monitor.web.page.periods import Past, Period

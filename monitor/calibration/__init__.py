@@ -1,0 +1,1 @@
+"""Calibration tables: how they are learned, tested, registered and served."""

@@ -1,1 +1,0 @@
-"""Calibration tables, their fits, the gate and the registry."""

@@ -1,0 +1,197 @@
+"""A log of forecasts and outcomes, in one file or two, as the rows that the stages work on."""
+
+import os
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from types import TracebackType
+from typing import Self
+
+import numpy as np
+from msgspec.structs import replace
+
+from monitor.arrays import Array, Ints, Mask
+from monitor.errors import UsageError
+from monitor.files.database import Database
+from monitor.files.rejects import Rejects
+from monitor.files.roles import Roles, condition, is_export, wanted_names
+from monitor.files.scan import Cells, Scan
+from monitor.files.sources import STANDARD_INPUT, open_source
+from monitor.records.columns import Coded, Column, coded
+from monitor.records.fields import SIDES, Side
+from monitor.records.rows import REASON, RowBuilder, Rows
+from monitor.records.values import NO_TIME, UNRESOLVED
+from monitor.settings import ProbabilitySettings, Settings
+
+Where = Mapping[str, Collection[object]]
+# When a row without a usable time takes its turn. A forecast goes first and an outcome last, so none sees the future.
+FIRST, LAST = -(2**62), 2**62
+_UNTIMED_ROWS_PER_TURN = 1 << 13
+
+
+@dataclass
+class Chunk:
+    """Records of one side, refused ones too. `picked` says which of the `cells` they came from."""
+
+    side: Side
+    built: Rows
+    due: Ints  # when each takes its turn
+    cells: Cells
+    picked: Ints
+    stream: int = 0  # which of several probability columns
+
+
+class Log:
+    """Use it in a `with` block, which removes its scratch files."""
+
+    def __init__(
+        self,
+        log: object,
+        settings: Settings,
+        now_ms: int,
+        outcomes: object = None,
+        where: Where | None = None,
+        needs_outcomes: bool = True,
+    ) -> None:
+        if all(isinstance(file, str | os.PathLike) and str(file) == STANDARD_INPUT for file in (log, outcomes)):
+            raise UsageError("only one of the two files can be standard input")
+        self.settings, self.now_ms = settings, now_ms
+        # A scan has applied the scale and the labels already.
+        self._builder = RowBuilder(replace(settings, probability=ProbabilitySettings()))
+        self.database = Database()
+        try:
+            if outcomes is None:
+                self.forecasts = self._scan(log, SIDES, ("probability", "outcome")[: 1 + needs_outcomes], where)
+                self.outcomes = self.forecasts
+            else:
+                self.forecasts = self._scan(log, SIDES[:1], ("probability", "id"), where)
+                self.outcomes = self._scan(outcomes, SIDES[1:], ("outcome", "id"), None)
+        except BaseException:
+            self.database.close()
+            raise
+        self.name, self.rejects = self.forecasts.source.name, Rejects()
+        self.has_times = "time" in self.forecasts.roles.cells
+        self._states_resolution = "resolved" in self.outcomes.roles.cells
+        self.has_resolution_times = self.has_times and (self._states_resolution or settings.join.horizon is not None)
+        self._where = where
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        self.database.close()
+
+    def _scan(self, log: object, sides: Collection[Side], needed: Collection[str], where: Where | None) -> Scan:
+        source = open_source(self.database, log, wanted_names(self.settings))
+        if is_export(source) and "question" in source.columns:
+            self.settings = replace(self.settings, fields={"question": "question", **self.settings.fields})
+        return Scan(source, Roles(source, self.settings, sides, needed), self.settings, condition(source, where or {}))
+
+    def chunks(self, keep_ids: bool = False) -> Iterator[Chunk]:
+        """Every record, in the files' order. It ends with an error if the log cannot mean what the settings say."""
+        # The hash of a question picks the sample of episodes, and that of any key the join's sample.
+        shown = keep_ids or self.settings.join.sample < 1 or "question" in self.forecasts.roles.cells
+        is_single = self.outcomes is self.forecasts
+        needs_times = not is_single and (not self._states_resolution or self.outcomes.has_blank("resolved"))
+        forecast_times = _ForecastTimes()
+        for cells in self.forecasts.batches(hash_ids=not shown):
+            chunks = list(self._forecast_chunks(cells, numbered_as_text=shown))
+            if is_single and "outcome" in cells.columns:
+                chunks.append(self._outcomes_beside(chunks))
+            for chunk in chunks:
+                if chunk.side == "predictions":
+                    self.rejects.note(self.forecasts, chunk.cells.positions, chunk.built.reasons, chunk.stream)
+                    if needs_times:
+                        forecast_times.add(chunk.built.rows[chunk.built.reasons == 0])
+                yield chunk
+        self.rejects.check(self.forecasts, filtered=bool(self._where))
+        if not is_single:
+            for cells in self.outcomes.batches(hash_ids=not shown):
+                built = self._outcome_rows(cells)
+                due = self._resolve(built.rows, cells.positions, forecast_times.latest(built.rows["key"]))
+                self.rejects.note(self.outcomes, cells.positions, built.reasons)
+                yield Chunk("outcomes", built, due, cells, np.arange(len(due)))
+            self.rejects.check(self.outcomes, may_be_empty=True)
+
+    def _forecast_chunks(self, cells: Cells, numbered_as_text: bool) -> Iterator[Chunk]:
+        size = len(cells.positions)
+        if "id" not in cells.columns:
+            cells.columns["id"] = self.forecasts.row_ids(cells.positions, numbered_as_text)
+        for place, (name, p) in enumerate(cells.probabilities.items()):
+            columns = {**cells.columns, "probability": p}
+            if name:
+                columns["stream"] = _streams_of(name, cells.columns.get("stream"), size)
+            built = self._builder.forecasts(columns, np.zeros(size, np.int64), self.now_ms)
+            built.reasons[cells.malformed] = REASON[self.forecasts.source.malformed_means]
+            due = built.rows["time"].copy() if self.has_times else self._turns(cells.positions)
+            if self.has_times:
+                built.refuse(~built.rows["stated"], "bad_time")
+                due[~built.rows["stated"]] = FIRST
+                due[(due > self.now_ms) & (built.reasons > 0)] = LAST
+            else:
+                built.rows["entity"] = 0  # or all of an entity's rows would be one episode
+            yield Chunk("predictions", built, due, cells, np.arange(size), place)
+
+    def _outcome_rows(self, cells: Cells) -> Rows:
+        built = self._builder.outcomes(cells.columns, np.zeros(len(cells.positions), np.int64))
+        built.reasons[cells.malformed] = REASON[self.outcomes.source.malformed_means]
+        return built
+
+    def _outcomes_beside(self, forecasts: list[Chunk]) -> Chunk:
+        """The outcomes on the forecasts' own rows. A bad one refuses its row, which is then counted once."""
+        cells = forecasts[0].cells
+        built = self._outcome_rows(cells)
+        resolved: Mask = built.rows["y"] != UNRESOLVED
+        accepted = np.zeros(len(resolved), np.bool_)
+        for chunk in forecasts:
+            np.copyto(chunk.built.reasons, built.reasons, where=resolved & (chunk.built.reasons == 0))
+            accepted |= chunk.built.reasons == 0
+        picked = np.flatnonzero(resolved & accepted)
+        if len(picked) < len(resolved):
+            built = Rows(built.rows.take(picked), built.reasons[picked])
+        due = self._resolve(built.rows, cells.positions[picked], forecasts[0].due[picked])
+        return Chunk("outcomes", built, due, cells, picked)
+
+    def _turns(self, positions: Ints) -> Ints:
+        """Rows without times take turns by their place in the file, so that they are never all in memory."""
+        return positions // _UNTIMED_ROWS_PER_TURN * self.settings.time.step
+
+    def _resolve(self, outcomes: Array, positions: Ints, forecast_times: Ints) -> Ints:
+        """Give a time to the outcomes that state none, and return when each takes its turn."""
+        if not self.has_times:
+            outcomes["time"], outcomes["stated"] = 0, False
+            return self._turns(positions)
+        horizon = self.settings.join.horizon
+        unstated, unmatched = ~outcomes["stated"], forecast_times == NO_TIME
+        np.copyto(outcomes["time"], forecast_times + (horizon or 0), where=unstated & ~unmatched)
+        is_unknown = unstated & (unmatched | (horizon is None and self._states_resolution))
+        return np.where(is_unknown | (outcomes["time"] > self.now_ms), LAST, outcomes["time"])
+
+
+class _ForecastTimes:
+    """When each key was last forecast, for a file of outcomes that does not say when they were resolved."""
+
+    def __init__(self) -> None:
+        self._keys: list[Array] = []
+        self._times: list[Ints] = []
+        self._is_sorted = False
+
+    def add(self, forecasts: Array) -> None:
+        self._keys.append(forecasts["key"].copy())
+        self._times.append(forecasts["time"].copy())
+
+    def latest(self, keys: Array) -> Ints:
+        if not sum(map(len, self._keys)):
+            return np.full(len(keys), NO_TIME)
+        if not self._is_sorted:
+            known, times = np.concatenate(self._keys), np.concatenate(self._times)
+            order = np.lexsort((times, known))
+            self._keys, self._times, self._is_sorted = [known[order]], [times[order]], True
+        places = self._keys[0].searchsorted(keys, side="right") - 1
+        return np.where(self._keys[0][places] == keys, self._times[0][places], NO_TIME)
+
+
+def _streams_of(column_name: str, streams: Column | None, size: int) -> Coded:
+    if streams is None:
+        return Coded(np.zeros(size, np.int64), [column_name])
+    streams = coded(streams)
+    return Coded(streams.codes, [f"{stream}/{column_name}" if stream else column_name for stream in streams.distinct])

@@ -1,0 +1,1 @@
+"""Stage 2: forecasts and outcomes into pairs, and pairs into sums."""

@@ -1,0 +1,320 @@
+"""Stage 3: add up the sums, watch each stream for drift, and keep each pool's calibrator."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from copy import deepcopy
+from typing import ClassVar
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from monitor.calibration.registry import Record, Registry
+from monitor.calibration.trainer import Members, Steward, StewardState
+from monitor.cause.explain import explain
+from monitor.drift.incidents import Watch, WatchState
+from monitor.instants import to_datetime
+from monitor.join.batches import Order, Tally
+from monitor.join.names import Deletion, StreamNames, matches
+from monitor.judge.ledger import STREAMS_REFUSED, Ledger
+from monitor.judge.stream import Stream
+from monitor.report.drift import Ending, Incident
+from monitor.settings import Settings
+from monitor.storage import wire
+
+_INCIDENT_FORMAT = 1
+
+
+class Entered(Struct, array_like=True, tag=1):
+    tally: Tally
+    now_ms: int
+
+
+class Watched(Struct, array_like=True, tag=2):
+    stream: str
+    watch: WatchState
+    pool: str  # the one it was last judged in
+    changed_from: int | None = None
+
+
+class Published(Struct, array_like=True, tag=3):
+    stream: str
+    unpublished_steps: set[int] = set()
+
+
+class Learned(Struct, array_like=True, tag=4):
+    pool: str
+    steward: StewardState
+
+
+class Forgotten(Struct, array_like=True, tag=5):
+    stream: str
+
+
+Entry = Entered | Watched | Published | Learned | Forgotten | StreamNames
+
+
+class Journal(Struct, array_like=True):
+    stored_as: ClassVar = "Journal"
+    entries: list[Entry]
+
+
+class Decisions(Struct):
+    calibrators: list[Record] = []
+    incidents: list[tuple[str, Incident]] = []  # by stream: those that opened or ended
+    forgotten: list[Stream] = []  # these leave the report and the published history
+    deletion: Deletion | None = None  # for the shards
+
+
+class Judge:
+    """Call `absorb` with tallies, then `decide` for each of `pools_due`. `journal` keeps what `changes` returns."""
+
+    def __init__(self, settings: Settings, registry: Registry, journal: bool = True) -> None:
+        self.settings, self.registry = settings, registry
+        self.ledger = Ledger(settings)
+        self.streams = self.ledger.streams
+        self.needs_compaction = False
+        self._stewards: dict[str, Steward] = {}
+        self._judged_in: dict[str, str] = {}  # each stream's pool at its last decision
+        self._members: dict[str, list[Stream]] = {}
+        self._entries: list[Entry] | None = [] if journal else None
+
+    @property
+    def nbytes(self) -> int:
+        return sum(stream.nbytes for stream in self.streams.values())
+
+    def absorb(self, tally: Tally, now_ms: int) -> None:
+        tally = self.ledger.admit(tally)
+        self.ledger.enter(tally, now_ms)
+        self._log(Entered(tally, now_ms))
+        self.needs_compaction |= any(self.streams[seen.label.stream].needs_room for seen in tally.sightings)
+
+    def pools_due(self, everything: bool = False) -> list[str]:
+        """The pools in which some sums have changed since their last decision."""
+        self.ledger.post()
+        self._members = defaultdict(list)
+        for stream in self.streams.values():
+            self._members[stream.pool].append(stream)
+        return [
+            pool
+            for pool, streams in self._members.items()
+            if everything or any(stream.changed_from is not None for stream in streams)
+        ]
+
+    def was_judged(self, stream: Stream) -> bool:
+        return stream.name in self._judged_in
+
+    def streams_of(self, pool: str) -> list[Stream]:
+        return self._members.get(pool, [])
+
+    def members(self, pool: str) -> Members:
+        return {stream.name: (stream.history, stream.watch.ripeness) for stream in self._members[pool]}
+
+    def steward(self, pool: str) -> Steward:
+        if pool not in self._stewards:
+            self._stewards[pool] = Steward(pool, self.settings)
+        return self._stewards[pool]
+
+    def decide(self, pool: str, now_ms: int, may_replay: bool = True) -> Decisions:
+        self.ledger.post()  # the journal's order must be the order in which things took effect
+        decisions, steward = Decisions(), self.steward(pool)
+        revision, streams = steward.revision, self._members[pool]
+        changed_from = min((s.changed_from for s in streams if s.changed_from is not None), default=None)
+        for stream in streams:
+            if (previous := self._judged_in.get(stream.name, stream.name)) != pool:
+                decisions.calibrators += steward.inherit(previous, self.registry, now_ms, stream.name)
+            self._judged_in[stream.name] = pool
+            incidents = stream.watch.update(stream.history, now_ms, stream.changed_from)
+            for incident in incidents:
+                explain(stream.history, incident, stream.watch.ripeness, stream.watch.incidents)
+            decisions.incidents += [(stream.name, incident) for incident in incidents]
+            if self._entries is not None and (incidents or stream.changed_from is not None or previous != pool):
+                self._log(Watched(stream.name, stream.watch.saved(), pool))
+            stream.changed_from = None
+        decisions.calibrators += steward.update(self.members(pool), self.registry, now_ms, changed_from, may_replay)
+        if self._entries is not None and steward.revision != revision:
+            self._log(Learned(pool, steward.saved()))
+        return decisions
+
+    def accept(self, name: str, now_ms: int) -> Decisions:
+        """Take a stream's present behaviour as its baseline."""
+        if name not in self.streams:
+            return Decisions()
+        self.pools_due()
+        stream = self.streams[name]
+        decisions = self.decide(stream.pool, now_ms)
+        decisions.incidents += [(name, incident) for incident in stream.watch.accept(stream.history, now_ms)]
+        self._log(Watched(name, stream.watch.saved(), stream.pool))
+        return decisions
+
+    def take_unpublished_steps(self, stream: Stream) -> set[int]:
+        self.ledger.post()
+        steps, stream.unpublished_steps = stream.unpublished_steps, set()
+        if steps:
+            self._log(Published(stream.name))
+        return steps
+
+    def obey(self, order: Order, shard: int, shards: int, now_ms: int) -> Decisions:
+        """Carry out an order. `shard` is the one that sent it, if any did, and `shards` is how many there are."""
+        self.ledger.post()
+        names, decisions = self.ledger.names, Decisions()
+        if order.action == "accept":
+            decisions = self.accept(order.stream, now_ms)
+        elif order.action == "republish":
+            for stream in self.streams.values():
+                self._republish(stream)
+        elif order.action == "rename":
+            decisions = self._rename(order.stream, order.new_name, shards, now_ms)
+        elif order.action == "delete":
+            decisions = self.delete([n for n in self.streams if matches(order.stream, n)], shards, now_ms, order.stream)
+        else:
+            names.confirm_deletion(order.number, shard)
+            self._log(deepcopy(names))
+        return decisions
+
+    def delete(self, names: list[str], shards: int, now_ms: int, pattern: str = "") -> Decisions:
+        """Drop these streams for good, with their forecasts and those of any unmonitored name that fits `pattern`."""
+        deletion = self._begin_deletion(pattern, names, shards)
+        return replace(self._forget(names, "delete", now_ms), deletion=deletion)
+
+    def let_streams_in(self, shards: int, now_ms: int) -> Decisions:
+        """Stop refusing new streams if there is room again.
+
+        The shards must first drop the forecasts of refused streams: their outcomes would make pairs of forecasts that
+        were never counted.
+        """
+        if not (refused := self.ledger.counts[STREAMS_REFUSED]) or not self.ledger.has_room:
+            return Decisions()
+        self.absorb(Tally(counts={STREAMS_REFUSED: -refused}), now_ms)
+        return self.delete([], shards, now_ms, "*")
+
+    def _begin_deletion(self, pattern: str, names: list[str], shards: int) -> Deletion:
+        deletion = self.ledger.names.begin_deletion(pattern, [*self.streams, *names], set(names), shards)
+        self._log(deepcopy(self.ledger.names))
+        return deepcopy(deletion)
+
+    def _forget(self, names: list[str], why: Ending, now_ms: int) -> Decisions:
+        """Drop these streams, and end their incidents."""
+        self.ledger.post()
+        decisions = Decisions(forgotten=[self.streams[name] for name in names])
+        for stream in decisions.forgotten:
+            decisions.incidents += [(stream.name, ended(opened, why, now_ms)) for opened in stream.watch.open_incidents]
+            self._drop(stream.name)
+            self._log(Forgotten(stream.name))
+        return decisions
+
+    def _drop(self, name: str) -> None:
+        del self.streams[name]
+        self._judged_in.pop(name, None)
+        names = self.ledger.names
+        names.aliases = {alias: stream for alias, stream in names.aliases.items() if stream != name}
+        self.needs_compaction = True
+
+    def _rename(self, old: str, new: str, shards: int, now_ms: int) -> Decisions:
+        """The history and the incidents go on under the new name, and take in any sums that it has already."""
+        if old not in self.streams or old == new:
+            return Decisions()
+        stream, pool = self.streams[old], self._judged_in.get(old, old)
+        merged = [name for name in (old, new) if name in self.streams]
+        histories = [(self.streams[name].as_tally(), self.streams[name].arrived_ms) for name in merged]
+        may_have_been_refused = self.ledger.counts[STREAMS_REFUSED] and new not in self.streams
+        deletion = self._begin_deletion("", [new], shards) if may_have_been_refused else None
+        names = deepcopy(self.ledger.names)
+        decisions = replace(self._forget(merged, "rename", now_ms), deletion=deletion)
+        names.rename(old, new)
+        self.ledger.names.aliases = dict(names.aliases)
+        self._log(names)
+        renamed = self.ledger.stream(new)
+        for tally, arrived_ms in histories:
+            self.absorb(tally, arrived_ms)
+        self.ledger.post()
+        renamed.watch = Watch(self.settings, stream.watch.saved())
+        self._judged_in[new] = pool
+        self._log(Watched(new, renamed.watch.saved(), pool, renamed.changed_from))
+        decisions.incidents += [(new, incident) for incident in renamed.watch.open_incidents]
+        self.steward(pool).rename(old, new)
+        self._log(Learned(pool, self.steward(pool).saved()))
+        # A pool is named after its stream by default, so the new name needs the table before its traffic.
+        if pool == old:
+            decisions.calibrators += self.steward(new).inherit(old, self.registry, now_ms, old)
+            self._log(Learned(new, self.steward(new).saved()))
+        return decisions
+
+    def _republish(self, stream: Stream) -> None:
+        stream.unpublished_steps = set(stream.history.by_step()[0].tolist())
+        self._log(Published(stream.name, set(stream.unpublished_steps)))
+
+    def lost_calibrators(self, registry: Registry, now_ms: int) -> list[Record]:
+        """What each pool was last served, for a registry that has lost it."""
+        pools = (pool for pool in self._stewards if not registry.log(pool).newest)
+        return [record for pool in pools for record in self._stewards[pool].republish(now_ms)]
+
+    def compact(self) -> None:
+        self.ledger.post()
+        for stream in self.streams.values():
+            if stream.needs_room:
+                stream.make_room()
+        pools = {stream.pool for stream in self.streams.values()}
+        self._stewards = {pool: steward for pool, steward in self._stewards.items() if pool in pools}
+        self.needs_compaction = False
+
+    def changes(self) -> bytes | None:
+        entries, self._entries = self._entries, []
+        return wire.pack(Journal(entries)) if entries else None
+
+    def snapshot(self) -> Iterator[bytes]:
+        self.compact()
+        self._entries = []
+        tallies = [Tally(shard=shard, sample=sample) for shard, sample in self.ledger.samples.items()]
+        tallies.append(Tally(counts=dict(self.ledger.counts)))
+        yield _journal(self.ledger.names, *(Entered(tally, self.ledger.input_lost_ms) for tally in tallies))
+        for name, stream in self.streams.items():
+            watched = Watched(name, stream.watch.saved(), self._judged_in.get(name, name), stream.changed_from)
+            yield _journal(Entered(stream.as_tally(), stream.arrived_ms))
+            yield _journal(watched, Published(name, stream.unpublished_steps))
+        for pool, steward in self._stewards.items():
+            yield _journal(Learned(pool, steward.saved()))
+
+    def load(self, record: bytes) -> None:
+        for entry in wire.unpack(record, Journal).entries:
+            if isinstance(entry, Entered):
+                self.ledger.enter(entry.tally, entry.now_ms)
+            elif isinstance(entry, Learned):
+                self._stewards[entry.pool] = Steward(entry.pool, self.settings, entry.steward)
+            elif isinstance(entry, StreamNames):
+                self.ledger.names = entry
+            elif isinstance(entry, Forgotten):
+                self.ledger.post()
+                self._drop(entry.stream)
+            else:
+                self.ledger.post()
+                stream = self.streams[entry.stream]
+                if isinstance(entry, Published):
+                    stream.unpublished_steps = entry.unpublished_steps
+                else:
+                    stream.watch, stream.changed_from = Watch(self.settings, entry.watch), entry.changed_from
+                    self._judged_in[entry.stream] = entry.pool
+
+    def loaded(self) -> None:
+        self.ledger.post()
+
+    def _log(self, entry: Entry) -> None:
+        if self._entries is not None:
+            self._entries.append(entry)
+
+
+def _journal(*entries: Entry) -> bytes:
+    return wire.pack(Journal(list(entries)))
+
+
+def ended(incident: Incident, why: Ending, now_ms: int) -> Incident:
+    """A copy that ends now, for an incident whose stream's state is going away."""
+    return replace(incident, cleared_at=max(to_datetime(now_ms), incident.paged_at), ended_by=why)
+
+
+def incident_record(stream: str, incident: Incident) -> bytes:
+    """What users read on the incidents topic."""
+    event = "opened" if incident.cleared_at is None else "ended"
+    return msgspec.json.encode(
+        {"format": _INCIDENT_FORMAT, "stream": stream, "event": event, **msgspec.to_builtins(incident)}
+    )

@@ -1,0 +1,129 @@
+"""The judge's books: every stream's history and the counts, added up from the join's tallies."""
+
+from collections import Counter, defaultdict
+
+import numpy as np
+from msgspec.structs import replace
+
+from monitor.arrays import Array
+from monitor.join.batches import INPUT_GAPS, Block, Sighting, Tally
+from monitor.join.labels import OTHER
+from monitor.join.names import StreamNames
+from monitor.judge.stream import Stream
+from monitor.settings import Settings
+from monitor.sums import episodes
+from monitor.sums.history import FIELDS, slice_cell
+
+STREAMS_REFUSED = "streams_refused"  # a count. Until it is cleared, no stream begins
+_MOST_QUEUED_ROWS = 500_000
+_WIDTHS = {name: len(fields) for name, fields in {**FIELDS, "episodes": episodes.FIELDS}.items()}
+
+
+class Ledger:
+    """Tallies are queued and posted together, so the cost for each stream is paid once however many arrive."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.streams: dict[str, Stream] = {}
+        self.counts: Counter[str] = Counter()
+        self.samples: dict[int, float] = {}  # by shard
+        self.names = StreamNames()
+        self.input_lost_ms = 0  # when a loss was last reported
+        self._settings = settings
+        self._queued: dict[str, list[Block]] = defaultdict(list)
+        self._queued_streams: dict[str, int] = {}  # the labels of queued blocks
+        self._queued_rows = 0
+
+    @property
+    def has_room(self) -> bool:
+        return len(self.streams) < self._settings.limits.streams
+
+    def admit(self, tally: Tally) -> Tally:
+        """The tally as it is to be counted: within the limits, and without episodes that no sample would keep."""
+        names = [self.names.resolve(sighting.label.stream, tally.shard) for sighting in tally.sightings]
+        streams = list(map(self._stream_for, names, tally.sightings))
+        sightings = [
+            _relabelled(sighting, stream) for sighting, stream in zip(tally.sightings, streams, strict=True) if stream
+        ]
+        counts, blocks = tally.counts, tally.blocks
+        largest = np.array([stream.history.episodes.largest_kept if stream else -1 for stream in streams], np.int64)
+        blocks = [
+            b.rows((b.periods <= largest.take(b.labels)).nonzero()[0]) if b.table == "episodes" else b for b in blocks
+        ]
+        if len(sightings) < len(streams):
+            known = largest >= 0
+            seen = zip(names, streams, tally.sightings, strict=True)
+            if any(name and not stream and sighting.has_forecasts for name, stream, sighting in seen):
+                counts = {**counts, STREAMS_REFUSED: 1}
+            blocks = [block.rows(np.flatnonzero(known[block.labels])) for block in blocks]
+            blocks = [replace(block, labels=(known.cumsum() - 1)[block.labels]) for block in blocks]
+        return replace(tally, sightings=sightings, blocks=blocks, counts=counts)
+
+    def enter(self, tally: Tally, now_ms: int) -> None:
+        """Add an admitted tally. Its sums reach the histories at the next `post`."""
+        self.counts.update(tally.counts)
+        if tally.counts.get(INPUT_GAPS):
+            self.input_lost_ms = now_ms
+        if tally.shard >= 0:
+            self.samples[tally.shard] = tally.sample
+        names = [sighting.label.stream for sighting in tally.sightings]
+        variants = [self.stream(name).note(seen, now_ms) for name, seen in zip(names, tally.sightings, strict=True)]
+        numbers = np.array([self._queued_streams.setdefault(n, len(self._queued_streams)) for n in names], np.uint16)
+        first_cells = slice_cell(np.array(variants), 0, 0)
+        for block in tally.blocks:
+            cells = block.cells + first_cells.take(block.labels) if block.table == "slices" else block.cells
+            self._queued[block.table].append(replace(block, labels=numbers.take(block.labels), cells=cells))
+            self._queued_rows += len(cells)
+        if self._queued_rows > _MOST_QUEUED_ROWS:
+            self.post()
+
+    def post(self) -> None:
+        streams = [self.streams[name] for name in self._queued_streams]
+        for table, blocks in self._queued.items():
+            periods, cells, values = _stacked(blocks, _WIDTHS[table])
+            start, stops = 0, [len(periods)]
+            if len(streams) > 1:
+                labels = np.concatenate([block.labels for block in blocks])
+                order, stops = labels.argsort(kind="stable"), np.bincount(labels).cumsum().tolist()
+                periods, cells, values = periods[order], cells[order], values.take(order, axis=1)
+            for stream, stop in zip(streams, stops, strict=False):
+                rows, start = slice(start, stop), stop
+                if rows.start == stop:
+                    continue
+                if table == "episodes":
+                    stream.history.episodes.add(periods[rows], values[:, rows])
+                else:
+                    stream.history.tables[table].add(periods[rows], cells[rows], values[:, rows])
+                if table == "steps":
+                    stream.note_changed(periods[rows].tolist())
+        self._queued, self._queued_streams, self._queued_rows = defaultdict(list), {}, 0
+
+    def _stream_for(self, name: str | None, sighting: Sighting) -> Stream | None:
+        """Only new forecasts begin a stream, and not the outcomes or the expiry of some that it was refused for."""
+        if name is None or name == OTHER:
+            return None
+        may_begin = self.has_room and not self.counts[STREAMS_REFUSED] and sighting.has_forecasts
+        return self.stream(name) if may_begin else self.streams.get(name)
+
+    def stream(self, name: str) -> Stream:
+        """The stream of this name, begun if need be, whatever the limit."""
+        if name not in self.streams:
+            self.streams[name] = Stream(name, self._settings)
+        return self.streams[name]
+
+
+def _relabelled(sighting: Sighting, stream: Stream) -> Sighting:
+    label = sighting.label
+    label = stream.admit(label if label.stream == stream.name else label._replace(stream=stream.name))
+    return sighting if label is sighting.label else replace(sighting, label=label)
+
+
+def _stacked(blocks: list[Block], width: int) -> tuple[Array, Array, Array]:
+    if len(blocks) == 1 and len(blocks[0].values) == width:
+        return blocks[0].periods, blocks[0].cells, blocks[0].values
+    periods = np.concatenate([block.periods for block in blocks])
+    values, start = np.zeros((width, len(periods))), 0
+    for block in blocks:
+        fields, rows = block.values.shape
+        values[block.first_field : block.first_field + fields, start : start + rows] = block.values
+        start += rows
+    return periods, np.concatenate([block.cells for block in blocks]), values

@@ -1,0 +1,140 @@
+"""The judge's state, written out as the report."""
+
+from collections import Counter
+
+from monitor.arrays import Floats
+from monitor.calibration.trainer import Members
+from monitor.cause.breakdown import breakdown
+from monitor.cause.explain import explain
+from monitor.drift.ripeness import baseline_of, window_of
+from monitor.instants import to_datetime
+from monitor.judge.judge import Judge
+from monitor.judge.ledger import STREAMS_REFUSED
+from monitor.judge.stream import Stream
+from monitor.judge.verdict import verdict
+from monitor.report.document import Counts, JoinHealth, Report, StreamReport
+from monitor.report.notices import Notice
+from monitor.report.wording import plural
+from monitor.stats.scores import course, score_notices, summarise
+
+
+def stream_report(
+    judge: Judge, stream: Stream, members: Members, now_ms: int, exact: Floats | None = None
+) -> StreamReport:
+    """`members` are those of the stream's pool; `exact` holds one cell for each distinct probability."""
+    history, watch = stream.history, stream.watch
+    ripeness, assessment = watch.ripeness, watch.assess(history, now_ms)
+    overall, window = summarise(history, exact=exact), summarise(history, *window_of(ripeness))
+    windows = course(history, window_of(ripeness)[1])
+    parts, cause_notices = breakdown(history, ripeness)
+    calibrator, calibrator_notices = judge.steward(stream.pool).report(stream.name, members, judge.registry)
+    for incident in watch.open_incidents:
+        explain(history, incident, ripeness, watch.incidents)
+    report = StreamReport(
+        state=assessment.state,
+        verdict="",
+        needs=assessment.needs,
+        overall=overall,
+        window=window,
+        baseline=summarise(history, *baseline_of(ripeness)),
+        course=windows,
+        deciles=assessment.deciles,
+        drifting_deciles=assessment.drifting_deciles,
+        incidents=list(watch.incidents),
+        warnings=[
+            *_stream_notices(judge, stream),
+            *assessment.notices,
+            *(notice for notice in score_notices(history, overall, window, windows) if not _is_implied(notice, stream)),
+            *calibrator_notices,
+            *cause_notices,
+        ],
+        calibrator=calibrator,
+        breakdown=parts,
+        join=_join_health(stream),
+    )
+    report.verdict = verdict(report)
+    return report
+
+
+def report_without_streams(judge: Judge, now_ms: int) -> Report:
+    settings, ledger = judge.settings, judge.ledger
+    sample = min(ledger.samples.values(), default=1.0)
+    warnings = []
+    if sample < settings.join.sample * 0.99:
+        message = (
+            f"The join has reached join.max_memory and keeps {sample:.1%} of the ids, chosen by hash. "
+            "Figures stay unbiased but less sure. Raise it, add workers, or shorten join.dedupe and join.max_wait."
+        )
+        warnings.append(Notice("thinning", message))
+    if ledger.counts[STREAMS_REFUSED]:
+        message = (
+            f"There are more than {settings.limits.streams:,} streams. The later ones are served and counted, "
+            "but not monitored. Raise limits.streams, or check the field that the stream role reads."
+        )
+        warnings.append(Notice("too_many_streams", message))
+    return Report(
+        generated_at=to_datetime(now_ms),
+        step_seconds=settings.time.step / 1000,
+        drift_z=settings.drift.z,
+        sample=sample,
+        counts=_counts(ledger.counts),
+        input_lost_at=to_datetime(ledger.input_lost_ms) if ledger.input_lost_ms else None,
+        warnings=warnings,
+    )
+
+
+def _counts(counts: Counter[str]) -> Counts:
+    def rejected(side: str) -> Counter[str]:
+        return +Counter({name.partition(":")[2]: n for name, n in counts.items() if name.startswith(f"{side}:")})
+
+    report = Counts(
+        rejected=dict(sorted((rejected("predictions") + rejected("outcomes")).items())),
+        rejected_predictions=dict(sorted(rejected("predictions").items())),
+        rejected_outcomes=dict(sorted(rejected("outcomes").items())),
+    )
+    for name in counts.keys() & set(Counts.__struct_fields__):
+        setattr(report, name, counts[name])
+    return report
+
+
+def _join_health(stream: Stream) -> JoinHealth:
+    history, ripeness = stream.history, stream.watch.ripeness
+    ripe_until_ms = None if ripeness.newest is None else (ripeness.newest + 1) * history.step_ms
+    times = (ripe_until_ms, history.newest_forecast_ms, history.newest_outcome_ms)
+    ripe_until, newest_forecast, newest_outcome = (None if time is None else to_datetime(time) for time in times)
+    return JoinHealth(
+        pending=round(history.by_step()[1]["waiting"].sum()),
+        coverage=ripeness.coverage,
+        wait_seconds=None if ripeness.wait_ms is None else ripeness.wait_ms / 1000,
+        ripe_until=ripe_until,
+        newest_forecast=newest_forecast,
+        newest_outcome=newest_outcome,
+    )
+
+
+def _is_implied(notice: Notice, stream: Stream) -> bool:
+    return notice.code == "unstable_coefficients" and bool(stream.watch.open_incidents)
+
+
+def _stream_notices(judge: Judge, stream: Stream) -> list[Notice]:
+    notices = []
+    if stream.reused_ids:
+        message = (
+            f"Ids are not unique: {stream.reused_ids:,} came again with another probability and were left out as "
+            "duplicates. Map id to fields that name one forecast, such as --field id=run_id+ticker."
+        )
+        notices.append(Notice("ids_not_unique", message))
+    recent = stream.history.by_step(baseline_of(stream.watch.ripeness)[0])[1]
+    if unobserved := round(recent["unobserved"].sum()):
+        message = (
+            f"Outcomes were lost, so the silence of {plural(unobserved, 'forecast')} is not taken for an outcome. "
+            "Their steps are left out of verdicts and learning, and the scores have only their reported outcomes."
+        )
+        notices.append(Notice("outcomes_lost", message))
+    if stream.has_overflowed:
+        message = (
+            f"More than {judge.settings.limits.variants} models, prompts or segments are in use, and the later ones "
+            "are counted as (other). Hash the prompt's template, not each request, or raise limits.variants."
+        )
+        notices.append(Notice("too_many_variants", message))
+    return notices

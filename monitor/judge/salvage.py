@@ -1,0 +1,103 @@
+"""Making the judge's sums whole again after damage, and weighing them against what the inputs can give back."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+
+from monitor.arrays import Floats
+from monitor.instants import to_epoch_ms
+from monitor.join.batches import Block, Sighting, Tally
+from monitor.join.labels import OTHER
+from monitor.judge.ledger import Ledger
+from monitor.judge.stream import Stream
+from monitor.records.rows import Label
+from monitor.report.document import Report
+from monitor.settings import DAY_MS, Settings
+from monitor.sums.history import FIELDS, History
+
+_STEPS = FIELDS["steps"]
+_WAITING, _WAITING_P, _UNOBSERVED = map(_STEPS.index, ("waiting", "waiting_p", "unobserved"))
+
+
+class StepTotals:
+    """The `steps` sums of many streams, by stream and step."""
+
+    def __init__(self, step_ms: int) -> None:
+        self.step_ms = step_ms
+        self.sums: dict[tuple[str, int], Floats] = defaultdict(lambda: np.zeros(len(_STEPS)))
+
+    @classmethod
+    def of(cls, ledger: Ledger, step_ms: int) -> "StepTotals":
+        ledger.post()
+        totals = cls(step_ms)
+        for name, stream in ledger.streams.items():
+            steps, values = stream.history.steps.periods()
+            totals.sums.update(((name, step), sums) for step, sums in zip(steps.tolist(), values.T, strict=True))
+        return totals
+
+    def add(self, tally: Tally) -> None:
+        for block in (block for block in tally.blocks if block.table == "steps"):
+            fields = slice(block.first_field, block.first_field + len(block.values))
+            for label, step, sums in zip(block.labels.tolist(), block.periods.tolist(), block.values.T, strict=True):
+                self.sums[tally.sightings[label].label.stream, step][fields] += sums
+
+    def by_period(self, field: str, period_ms: int, name_of: Callable[[str], str]) -> Counter[tuple[str, int]]:
+        found: Counter[tuple[str, int]] = Counter()
+        for (stream, step), sums in self.sums.items():
+            found[name_of(stream), step * self.step_ms // period_ms] += sums[_STEPS.index(field)]
+        return found
+
+
+def shortfall(had: StepTotals, relearned: StepTotals, name_of: Callable[[str], str]) -> tuple[int, int, int]:
+    """How many pairs, of how many days, and how many waiting forecasts `relearned` lacks."""
+    period_ms = max(DAY_MS, had.step_ms, relearned.step_ms)
+    pairs, waiting = (had.by_period(field, period_ms, name_of) for field in ("n", "waiting"))
+    new_pairs, new_forecasts = (relearned.by_period(field, period_ms, name_of) for field in ("n", "emitted"))
+    lost = {key: count for key, count in (pairs - new_pairs).items() if count >= 0.5}
+    days = len({period for _, period in lost}) * period_ms // DAY_MS
+    return round(sum(lost.values())), days, round((waiting - (new_forecasts - pairs)).total())
+
+
+def from_published(settings: Settings, report: Report, history_of: Callable[[str], History | None]) -> Iterator[Tally]:
+    """Tallies that bring back the counts, and each stream's sums by step and bin, from what the judge published."""
+    counts = {name: n for name in report.counts.__struct_fields__ if isinstance(n := getattr(report.counts, name), int)}
+    counts |= {f"predictions:{reason}": n for reason, n in report.counts.rejected_predictions.items()}
+    counts |= {f"outcomes:{reason}": n for reason, n in report.counts.rejected_outcomes.items()}
+    yield Tally(counts=counts)
+    for name, published in report.streams.items():
+        if (history := history_of(name)) and published.join.newest_forecast:
+            stream = Stream(name, settings)
+            first_ms = int(history.by_step()[0][0]) * history.step_ms
+            times = published.join.newest_forecast, published.join.newest_outcome
+            forecast_ms, outcome_ms = (None if at is None else to_epoch_ms(at) for at in times)
+            stream.note(
+                Sighting(Label(name, published.calibrator.pool, "", "", ""), first_ms, forecast_ms, outcome_ms), 0
+            )
+            stream.history.tables |= {"cells": history.cells, "steps": history.steps}
+            yield stream.as_tally()
+
+
+def settle_waiting(settings: Settings, ledger: Ledger, shards: Iterable[Tally]) -> Iterator[Tally]:
+    """Tallies that make the judge wait for just the forecasts that the shards hold, given as `Shard.waiting`."""
+    held, pending = StepTotals(settings.time.step), 0
+    for tally in shards:
+        held.add(tally)
+        pending += tally.counts.get("pending", 0)
+    surplus: dict[str, dict[int, Floats]] = defaultdict(lambda: defaultdict(lambda: np.zeros(2)))
+    for sign, totals in ((1, StepTotals.of(ledger, settings.time.step)), (-1, held)):
+        for (name, step), sums in totals.sums.items():
+            surplus[ledger.names.aliases.get(name, name)][step] += sign * sums[[_WAITING, _WAITING_P]]
+    # Where silence is an outcome, the steps that lose their waiting forecasts are left with one class.
+    fate = "expired" if settings.join.missing_outcome is None else "unobserved"
+    lost = ledger.counts["pending"] - pending
+    yield Tally(counts={"pending": -lost, fate: max(lost, 0), "predictions": max(-lost, 0)})
+    for name in surplus.keys() & ledger.streams.keys():
+        if steps := [step for step, sums in surplus[name].items() if abs(sums[0]) >= 0.5]:
+            values = np.zeros((len(_STEPS), len(steps)))
+            values[[_WAITING, _WAITING_P]] = -np.array([surplus[name][step] for step in steps]).T
+            values[_STEPS.index("emitted")] = np.maximum(values[_WAITING], 0)
+            values[_UNOBSERVED] = np.maximum(-values[_WAITING], 0) * (fate == "unobserved")
+            zeros = np.zeros(len(steps), np.uint16)
+            label = Label(name, OTHER, *ledger.streams[name].history.variants[0])
+            yield Tally(sightings=[Sighting(label)], blocks=[Block("steps", 0, zeros, np.array(steps), zeros, values)])

@@ -1,0 +1,1 @@
+"""What commands do to a deployment from outside its groups."""

@@ -1,0 +1,1 @@
+"""Clients, topics and offsets, and reading outside any group."""

@@ -1,0 +1,1 @@
+"""Each stage's side of the loop."""

@@ -1,0 +1,139 @@
+"""Stage 1 on Kafka, for outcomes and the first start's backlog of predictions: rows for the join, and no output."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+from confluent_kafka import Message
+
+from monitor.arrays import Ints, Mask
+from monitor.calibration.registry import Registry
+from monitor.calibration.serving import Calibrate
+from monitor.join.batches import BACKFILLED, INPUT_GAPS, Mark, Parcel, records_of
+from monitor.kafka.cluster.offsets import Partition
+from monitor.kafka.cluster.topics import names
+from monitor.kafka.runtime.arrivals import Arrivals, rejection
+from monitor.kafka.runtime.gaps import Gap, skip_gap
+from monitor.kafka.runtime.loop import Context, Task
+from monitor.kafka.runtime.session import Batch, Session
+from monitor.records.fields import SIDES, Side
+from monitor.records.messages import MessageDecoder
+from monitor.records.rows import REASONS, RowBuilder, Rows
+from monitor.storage import wire
+
+_SOURCES = 3  # of marks: predictions are read live and as a backlog, and then there are the outcomes
+_HEARTBEAT_SECONDS = 5
+_MARKS_SECONDS = 1
+_FETCH_DELAY_MS = 1000  # an idle partition is known to be empty as of this long ago
+
+
+class Intake(Task):
+    name, batch_records, linger_seconds = "intake", 16_000, 0.2
+    longest_turn_seconds = 60
+    is_live = False
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.topics = [self.settings.predictions, self.settings.outcomes]
+        self._names = names(self.settings)
+        self._decoders = {side: MessageDecoder(self.settings, side) for side in SIDES}
+        self._builder = RowBuilder(self.settings)
+        self._stage = Calibrate(Registry(remember=0), context.layout.shards)
+        self._newest_ms: dict[Partition, int] = {}
+        self._oldest_unread_ms: dict[Partition, int] = {}
+        self._partition_counts: dict[str, int] = {}
+        self._arrivals: dict[Side, Arrivals] = {}
+        self._marked_at, self._was_caught_up = 0.0, False
+
+    def take_over(self, session: Session) -> Iterator[None]:
+        start, is_real = self.context.start, self.context.layout.trims
+        self._partition_counts = {topic: session.partition_count(topic) for topic in self.topics}
+        self._newest_ms, self._oldest_unread_ms, self._marked_at = {}, {}, 0.0
+        gaps: list[Gap] = []
+        for partition, at in session.positions.items():
+            if partition[0] == self.settings.predictions and not self.is_live:
+                at.stop = start.backlog_end(partition[1], at.topic_id)
+            if is_real:
+                gaps.append(skip_gap(self.settings, start, session, partition))
+                yield
+        self._report(session, gaps)
+
+    def _report(self, session: Session, gaps: list[Gap]) -> None:
+        """It commits with the positions that pass the gaps, so each is reported once."""
+        counts = +Counter(
+            {"input_lost": sum(gap.records for gap in gaps), INPUT_GAPS: sum(gap.is_loss for gap in gaps)}
+        )
+        until_ms = max((gap.outcomes_until_ms for gap in gaps), default=0)
+        for shard in range(self._stage.shards) if counts or until_ms else ():
+            parcel = Parcel(counts={} if shard else dict(counts), outcomes_lost_until_ms=until_ms)
+            session.send(self._names.rows, wire.pack(parcel), session.commit_key(), shard)
+
+    def decode(self, batch: Batch, now_ms: int) -> None:
+        runs = {side: batch.of(getattr(self.settings, side)) for side in SIDES}
+        self._arrivals = {side: Arrivals(runs[side], self._decoders[side], now_ms) for side in SIDES if runs[side]}
+
+    def step(self, session: Session, batch: Batch, now_ms: int) -> None:
+        parcels: list[tuple[int, Parcel]] = []
+        for side, topic in zip(SIDES, (self.settings.predictions, self.settings.outcomes), strict=True):
+            if arrivals := self._arrivals.pop(side, None):
+                built, backfill = self._rows(session, side, arrivals, now_ms)
+                self._reject(session, arrivals.records, built)
+                parcels += enumerate(self._stage.parcels(built, side, self._arrival_times(topic, arrivals, now_ms)))
+                if backfill is not None and (backfilled := int(backfill[built.reasons == 0].sum())):
+                    parcels[-1][1].counts[BACKFILLED] = backfilled
+        if marks := self._marks(session, now_ms, bool(parcels)):
+            parcels = parcels or [(shard, Parcel()) for shard in range(self._stage.shards)]
+            for _, parcel in parcels[-self._stage.shards :]:
+                parcel.marks, parcel.sources = marks, _SOURCES
+        key = session.commit_key()
+        for shard, parcel in parcels:
+            if len(parcel.forecasts) or len(parcel.outcomes) or parcel.counts or parcel.marks:
+                for record in records_of(parcel):
+                    session.send(self._names.rows, record, key, shard)
+
+    def _rows(self, session: Session, side: Side, arrivals: Arrivals, now_ms: int) -> tuple[Rows, Mask | None]:
+        columns, stamps = arrivals.decoded.columns, arrivals.messages.stamps
+        if side == "outcomes":
+            built = self._builder.outcomes(columns, stamps)
+            return built, arrivals.finish(built)
+        built = self._builder.forecasts(columns, stamps, now_ms)
+        backfill = arrivals.finish(built)
+        self._serve(session, arrivals, built, backfill, now_ms)
+        return built, backfill
+
+    def _serve(self, session: Session, arrivals: Arrivals, built: Rows, backfill: Mask | None, now_ms: int) -> None:
+        """A backlog was never served, and is not now."""
+
+    def _reject(self, session: Session, records: list[Message], built: Rows) -> None:
+        for row in np.flatnonzero(built.reasons).tolist():
+            session.send(self._names.rejected, rejection(records[row], REASONS[built.reasons[row]]))
+
+    def _arrival_times(self, topic: str, arrivals: Arrivals, now_ms: int) -> Ints:
+        """Each partition's time as its records are read: it never runs back, and never ahead of now."""
+        times, start = np.minimum(arrivals.messages.stamps, now_ms), 0
+        for number, run in arrivals.runs.items():
+            part, start = times[start : start + len(run)], start + len(run)
+            self._oldest_unread_ms[topic, number] = int(part.min())
+            part[:] = np.maximum.accumulate(np.maximum(part, self._newest_ms.get((topic, number), 0)))
+            self._newest_ms[topic, number] = int(part[-1])
+        return times
+
+    def _marks(self, session: Session, now_ms: int, has_rows: bool) -> list[Mark]:
+        """How far each partition has been read, when it is time to tell the join."""
+        caught_up = all(at.is_caught_up for at in session.positions.values())
+        since = time.monotonic() - self._marked_at
+        if since < (_MARKS_SECONDS if has_rows else _HEARTBEAT_SECONDS) and caught_up == self._was_caught_up:
+            return []
+        self._marked_at, self._was_caught_up = time.monotonic(), caught_up
+        marks = []
+        for partition, at in session.positions.items():
+            if session.is_drained(partition):
+                self._newest_ms[partition] = self._oldest_unread_ms[partition] = now_ms - _FETCH_DELAY_MS
+            topic, number = partition
+            source, time_ms = (
+                f"{self.name}/{topic == self.settings.outcomes:d}",
+                self._oldest_unread_ms.get(partition, 0),
+            )
+            marks.append(Mark(source, number, self._partition_counts[topic], time_ms, at.is_caught_up))
+        return marks

@@ -1,0 +1,1 @@
+"""A log played through the three stages in memory, for an audit."""

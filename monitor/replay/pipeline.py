@@ -1,0 +1,65 @@
+"""The three stages wired together in memory, as an audit runs them."""
+
+from collections.abc import Mapping
+
+from monitor.arrays import Floats, Ints
+from monitor.calibration.registry import Registry
+from monitor.calibration.serving import Calibrate
+from monitor.join.batches import Mark, Parcel
+from monitor.join.shard import Shard
+from monitor.judge.judge import Judge
+from monitor.judge.report import report_without_streams, stream_report
+from monitor.records.rows import Rows
+from monitor.report.document import Report
+from monitor.settings import Settings
+from monitor.sums.history import History
+
+
+class Pipeline:
+    """Give it rows, then call `advance`. What is served changes only there."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.registry = Registry()
+        self.calibrate = Calibrate(self.registry)
+        self.shard = Shard(settings)
+        self.judge = Judge(settings, self.registry, journal=False)
+        self._parcels: list[Parcel] = []
+
+    def forecasts(self, batch: Rows, arrived_ms: int = 0) -> tuple[Floats, Ints]:
+        """The calibrated probabilities and versions that are served."""
+        served = self.calibrate.serve(batch)
+        self._parcels += self.calibrate.parcels(batch, "predictions", arrived_ms)
+        return served
+
+    def outcomes(self, batch: Rows, arrived_ms: int = 0) -> None:
+        self._parcels += self.calibrate.parcels(batch, "outcomes", arrived_ms)
+
+    def advance(self, now_ms: int, expire: bool = False, everything: bool = False) -> None:
+        """Join and judge what was given. With `expire`, the join's clock moves to `now_ms` too.
+
+        Only pools whose sums changed are judged, unless `everything` is set.
+        """
+        parcels, self._parcels = self._parcels, []
+        if expire:
+            parcels.append(Parcel(marks=[Mark("clock", 0, 1, now_ms, caught_up=True)], sources=1))
+        self.judge.absorb(self.shard.process(parcels, now_ms), now_ms)
+        for stage in (self.shard, self.judge):
+            if stage.needs_compaction:
+                stage.compact()
+        for pool in self.judge.pools_due(everything):
+            for key, value in self.judge.decide(pool, now_ms).calibrators:
+                self.registry.apply(key, value)
+
+    def report(self, now_ms: int, exact: Mapping[str, Floats] | None = None) -> Report:
+        self.advance(now_ms, everything=True)
+        judge, streams = self.judge, {}
+        for pool in judge.pools_due(everything=True):
+            members = judge.members(pool)
+            for stream in judge.streams_of(pool):
+                streams[stream.name] = stream_report(judge, stream, members, now_ms, (exact or {}).get(stream.name))
+        report = report_without_streams(judge, now_ms)
+        report.streams = dict(sorted(streams.items()))
+        return report
+
+    def history(self, stream: str) -> History | None:
+        return self.judge.streams[stream].history if stream in self.judge.streams else None

@@ -1,1 +1,0 @@
-"""Calibrate, join and judge, as plain objects. No Kafka, no HTTP and no wall clock."""

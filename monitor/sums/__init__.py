@@ -1,0 +1,1 @@
+"""What is kept of each stream: sums by step, bin and variant."""

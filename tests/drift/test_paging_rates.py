@@ -1,0 +1,62 @@
+"""Rates over many simulated streams. `python -m bench.paging` measures them closely; these catch a broken detector."""
+
+import csv
+from datetime import datetime
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from bench.paging import product, worlds
+from monitor.drift.incidents import Watch
+from monitor.instants import to_epoch_ms
+from monitor.settings import DAY_MS, Settings
+from tests.simulated import from_events
+
+DATA = Path(__file__).resolve().parents[3] / "shared" / "data"
+
+
+def false_page_rate(families, volume, streams, days=worlds.QUIET_DAYS):
+    made = (family(volume, seed).until(days) for family in families.values() for seed in range(streams))
+    counted = [product.false_pages(world) for world in made]
+    pages, years = np.sum(counted, axis=0)
+    return pages / years
+
+
+@pytest.mark.parametrize(("volume", "streams", "days"), [(7, 4, 850), (100, 3, 850), (5000, 1, 500)])
+def test_quiet_streams_seldom_page(volume, streams, days):
+    assert false_page_rate(worlds.HARD_QUIET | worlds.OTHER_QUIET, volume, streams, days) <= 0.1
+
+
+def test_late_outcomes_do_not_page():
+    assert false_page_rate(worlds.LATE_QUIET, 5000, 2) <= 0.1
+
+
+@pytest.mark.parametrize(
+    ("volume", "shape", "drift", "days"),
+    [
+        (100, "agent", "slope halves", 8),
+        (100, "llm", "odds fall by 40%", 15),
+        (5000, "agent", "slope halves", 6 / 24),
+        (100_000, "sharp", "slope halves", 1 / 24),
+        (50_000, "fraud", "rate doubles", 2),
+    ],
+)
+def test_the_median_page_is_prompt(volume, shape, drift, days):
+    streams = [worlds.own_world(volume, seed, shape, drift=drift, days=worlds.CHANGE_DAY + 30) for seed in range(11)]
+    assert np.median([product.delay(world, worlds.CHANGE_DAY - 30) or np.inf for world in streams]) <= days
+
+
+@pytest.mark.skipif(not DATA.exists(), reason="the real forecasts are not here")
+@pytest.mark.parametrize("name", ["llm_boolq_confidence", "nba_538"])
+def test_real_forecasts_without_drift_do_not_page(name):
+    streams = {}
+    with open(DATA / f"{name}.csv") as file:
+        for row in csv.DictReader(file):
+            moment = datetime.fromisoformat(row["asof_ts"][:10] + "T12:00Z")
+            pair = to_epoch_ms(moment) / DAY_MS, row["predicted_probability"], row["outcome_at_horizon"]
+            streams.setdefault(row.get("model_version") if "llm" in name else "", []).append(pair)
+    for rows in streams.values():
+        history, watch = from_events(*np.array(rows, float).T), Watch(Settings())
+        now_ms = history.newest_forecast_ms + DAY_MS
+        assert (watch.update(history, now_ms, None), watch.assess(history, now_ms).state) == ([], "ok")
