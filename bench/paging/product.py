@@ -1,9 +1,9 @@
-"""Hands a simulated stream to calmon's own Watch and reads back its incidents."""
+"""Hands a simulated stream to calmon's own IncidentTracker and reads back its incidents."""
 
 import numpy as np
 
 from bench.paging import worlds
-from monitor.drift.incidents import Watch
+from monitor.drift.incidents import IncidentTracker
 from monitor.drift.looks import BUSY_PAIRS
 from monitor.instants import to_epoch_ms
 from monitor.settings import DAY_MS, Settings
@@ -65,17 +65,17 @@ def _replay(world, history):
 
 def incidents(world, slots_from=0, settings=None):
     """The days (paged, cleared) of each incident, and the number of days judged."""
-    watch = Watch(settings or Settings())
+    tracker = IncidentTracker(settings or Settings())
     if world.delays:
         history = History(DAY_MS)
         for now_ms, changed_from in _replay(world, history):
-            watch.update(history, now_ms, changed_from)
+            tracker.update(history, now_ms, changed_from)
     else:
-        watch.update(history_of(world, slots_from), len(world.n) * DAY_MS, 0)
-    judged = (watch.ripeness.settled or -1) + 1
+        tracker.update(history_of(world, slots_from), len(world.n) * DAY_MS, 0)
+    judged = (tracker.ripeness.settled or -1) + 1
     days = [
         (to_epoch_ms(found.paged_at) / DAY_MS, to_epoch_ms(found.cleared_at) / DAY_MS if found.cleared_at else judged)
-        for found in watch.incidents
+        for found in tracker.incidents
     ]
     return days, judged
 

@@ -1,9 +1,9 @@
-"""calmon's own Steward and Registry, driven as the judge drives them."""
+"""calmon's own Trainer and Registry, driven as the judge drives them."""
 
 import numpy as np
 
 from monitor.calibration.registry import Registry
-from monitor.calibration.trainer import Steward
+from monitor.calibration.trainer import Trainer
 from monitor.drift.ripeness import Ripener, Ripeness
 from monitor.settings import DAY_MS, load_settings
 from monitor.sums.history import History
@@ -13,11 +13,11 @@ from tests import simulated
 class Pool:
     def __init__(self, **calibration):
         self.settings = load_settings({"calibration": calibration})
-        self.steward, self.registry = Steward("pool", self.settings), Registry(remember=None)
+        self.trainer, self.registry = Trainer("pool", self.settings), Registry(remember=None)
         self.log = lambda: self.registry.log("pool")
 
     def update(self, members, now_ms=0, changed_from=None):
-        records = self.steward.update(members, self.registry, now_ms, changed_from)
+        records = self.trainer.update(members, self.registry, now_ms, changed_from)
         for record in records:
             self.registry.apply(*record)
         return records
@@ -39,7 +39,7 @@ def serve(world, pool=None):
 
 
 def _on_time(world):
-    """A day's last outcome comes a fixed time after its end. The steward reads no step that has not settled."""
+    """A day's last outcome comes a fixed time after its end. The trainer reads no step that has not settled."""
     history = simulated.from_counts(world.p, world.n, world.positives)
     if world.sharing > 1:
         outcomes = np.array([[1.0], [0.0]]) - world.p[0]

@@ -8,7 +8,7 @@ from bench.speed.jobs import PARTITIONS, PATIENCE_SECONDS, Calmon
 from bench.speed.latency import Probe
 from bench.speed.load import Load
 from bench.speed.rig import running
-from monitor.join.batches import Parcel
+from monitor.join.batches import RowBatch
 from monitor.join.shard import Shard
 from monitor.kafka.runtime.changelog import _SMALLEST_LOG_BYTES
 from monitor.records.rows import FORECAST, Label
@@ -80,8 +80,8 @@ def one_at_a_time(address, options):
         rows = np.zeros(count, FORECAST)
         for name in ("key", "key_low", "ident"):
             rows[name] = random.integers(np.iinfo(rows[name].dtype).max, size=count, dtype=rows[name].dtype)
-        rows["time"], rows["touched"], rows["p"], rows["served"] = now_ms, now_ms // 1000, 0.5, 0.5
-        shard.process([Parcel(labels=[Label("stream", "stream", "", "", "")], forecasts=rows)], now_ms)
+        rows["time"], rows["updated_s"], rows["p"], rows["served"] = now_ms, now_ms // 1000, 0.5, 0.5
+        shard.process([RowBatch(labels=[Label("stream", "stream", "", "", "")], forecasts=rows)], now_ms)
 
     add(options.ids // settings.topics.partitions)
     snapshot, changes = list(shard.snapshot()), []

@@ -84,10 +84,10 @@ class Adaptive(Struct, tag="adaptive", array_like=True):
         seen = (q + residuals / (pairs.n + _PRIOR_PAIRS)).clip(1e-15, 1 - 1e-15)
         distance = np.log(seen / (1 - seen)) - logits
         per_pair = np.divide(seen - q, distance, out=q * (1 - q), where=np.abs(distance) > 1e-4)
-        worth = min(pairs.worth, _MOST_INFORMATION / float(pairs.n @ per_pair))
-        curvature = worth * np.maximum(pairs.n * per_pair, np.abs(residuals) / _FARTHEST_PULL)
+        effective_weight = min(pairs.effective_weight, _MOST_INFORMATION / float(pairs.n @ per_pair))
+        curvature = effective_weight * np.maximum(pairs.n * per_pair, np.abs(residuals) / _FARTHEST_PULL)
         information = (hats.T * curvature) @ hats
-        return information, worth * residuals @ hats + information @ (self.logits[1:-1] - INNER_KNOTS)
+        return information, effective_weight * residuals @ hats + information @ (self.logits[1:-1] - INNER_KNOTS)
 
     def _without_shocks(self, information: Floats, scores: Floats) -> tuple[Floats, Floats]:
         """Integrate out a shock to the step's level and one to its tilt, which are orthogonal."""

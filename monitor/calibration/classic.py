@@ -55,7 +55,12 @@ class Classic(Struct, tag="classic", array_like=True):
         return self.candidate is None or step + 1 >= self.fitted_on[1] + WEEK_STEPS
 
     def learn(self, step: int, pairs: Pairs) -> None:
-        added = [np.full(len(pairs.n), step), pairs.p, pairs.n * pairs.worth, pairs.positives * pairs.worth]
+        added = [
+            np.full(len(pairs.n), step),
+            pairs.p,
+            pairs.n * pairs.effective_weight,
+            pairs.positives * pairs.effective_weight,
+        ]
         cells = np.concatenate((self.cells, added), axis=1)
         enough = np.flatnonzero(cells[2, ::-1].cumsum()[::-1] >= FIT_PAIRS)
         self.cells = cells[:, cells[0] >= cells[0, enough[-1]]] if len(enough) else cells  # whole steps only

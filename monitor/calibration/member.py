@@ -64,7 +64,7 @@ class Member(Struct, array_like=True):
 
     def admit(self, pairs: Pairs, emitted: float, missing_positives: float) -> bool:
         """Take a step, and say whether it may be learned from."""
-        n, positives, worth = float(pairs.n.sum()), float(pairs.positives.sum()), pairs.worth
+        n, positives, effective_weight = float(pairs.n.sum()), float(pairs.positives.sum()), pairs.effective_weight
         expected = float(pairs.n @ pairs.p)
         self.p = _COVERAGE_KEPT * self.p + expected
         self.squared_p = _COVERAGE_KEPT * self.squared_p + float(pairs.n @ pairs.p**2)
@@ -74,10 +74,10 @@ class Member(Struct, array_like=True):
         self.emitted = _COVERAGE_KEPT * self.emitted + emitted
         if n <= NOTHING:
             return False
-        ones, zeros = worth * positives, worth * (n - positives)
+        ones, zeros = effective_weight * positives, effective_weight * (n - positives)
         side = 0 if min(ones, zeros) > NOTHING else 1 if ones > zeros else -1
         if side and side * self.run >= 0:
-            self.run += side * worth * n
+            self.run += side * effective_weight * n
         else:
             self.positives = _RATE_KEPT * self.positives + max(self.run, 0) + ones
             self.negatives = _RATE_KEPT * self.negatives + max(-self.run, 0) + zeros

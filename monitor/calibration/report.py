@@ -27,7 +27,7 @@ _COLLAPSED_SLOPE, _USEFUL_SLOPE, _SLOPE_ERRORS = 0.4, 0.1, 2.5
 
 
 class Standing(NamedTuple):
-    """What the steward knows of a stream and its pool."""
+    """What the trainer knows of a stream and its pool."""
 
     member: Member
     differs: bool
@@ -127,7 +127,7 @@ def _one_class_missing(member: Member) -> Notice | None:
 
 def _resolution_lost(window: Pairs) -> Notice | None:
     inner = (window.bins > 0) & (window.bins < BINS - 1)
-    n, positives = window.n[inner] * window.worth, window.positives[inner] * window.worth
+    n, positives = window.n[inner] * window.effective_weight, window.positives[inner] * window.effective_weight
     if window.n[inner].sum() < 0.9 * window.n.sum() or why_no_line(n, positives):
         return None  # forecasts of exactly 0 and 1 are outside the slope, and may hold the resolution
     (_, slope), covariance = fit_line(n, positives, window.logit[inner])
@@ -165,6 +165,6 @@ def _compensates(table: Table, window: Pairs) -> bool:
         np.bincount(deciles, sums, DECILES)[np.unique(deciles)]
         for sums in (window.n, window.positives, window.n * window.p, window.n * table.apply(window.p))
     )
-    noise = (positives * (n - positives) / n**2).sum() / window.worth
+    noise = (positives * (n - positives) / n**2).sum() / window.effective_weight
     before, after = (((positives - expected) ** 2 / n).sum() - noise for expected in (raw, served))
     return bool(before > noise and after < before / 2)

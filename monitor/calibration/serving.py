@@ -7,7 +7,7 @@ import numpy as np
 from monitor.arrays import Array, Floats, Ints, Mask
 from monitor.calibration.registry import Registry
 from monitor.calibration.table import Table
-from monitor.join.batches import Parcel
+from monitor.join.batches import RowBatch
 from monitor.records.fields import Side
 from monitor.records.rows import REASONS, Rows
 from monitor.records.values import UNRESOLVED
@@ -32,8 +32,8 @@ class Calibrate:
             rows["served"] = served if backfill is None else np.where(backfill, rows["p"], served)
         return served, versions
 
-    def parcels(self, batch: Rows, side: Side, arrived_ms: int | Ints) -> list[Parcel]:
-        """The accepted rows, one parcel for each shard. The first carries the counts."""
+    def row_batches(self, batch: Rows, side: Side, arrived_ms: int | Ints) -> list[RowBatch]:
+        """The accepted rows, one row batch for each shard. The first carries the counts."""
         counts = Counter({str(side): len(batch.rows)})
         kept = batch.reasons == 0
         if not kept.all():
@@ -42,14 +42,14 @@ class Calibrate:
             unresolved = kept & (batch.rows["y"] == UNRESOLVED)
             counts["unresolved"] = int(np.count_nonzero(unresolved))
             kept &= ~unresolved
-        batch.rows["touched"] = np.maximum(arrived_ms // 1000, 0)
-        whole = Parcel(labels=list(batch.labels))
-        parcels = [
-            Parcel(outcomes=rows) if side == "outcomes" else whole.with_own_labels(rows)
+        batch.rows["updated_s"] = np.maximum(arrived_ms // 1000, 0)
+        whole = RowBatch(labels=list(batch.labels))
+        row_batches = [
+            RowBatch(outcomes=rows) if side == "outcomes" else whole.with_own_labels(rows)
             for rows in self._by_shard(batch.rows, kept)
         ]
-        parcels[0].counts = dict(+counts)
-        return parcels
+        row_batches[0].counts = dict(+counts)
+        return row_batches
 
     def _by_shard(self, rows: Array, kept: Mask) -> list[Array]:
         if self.shards == 1:

@@ -33,7 +33,7 @@ LATE_PAIRS, LATE_SHARE = 20, 0.25
 LEAST_NEWS = USEFUL_MOVE / 4  # below the last part of a blend, which is the smallest promotion
 
 
-class StewardState(Struct):
+class TrainerState(Struct):
     method: str
     refit: Refit
     members: dict[str, Member] = {}
@@ -45,8 +45,8 @@ class StewardState(Struct):
     creep: Creep | None = None
 
 
-class Steward:
-    def __init__(self, pool: str, settings: Settings, saved: StewardState | None = None) -> None:
+class Trainer:
+    def __init__(self, pool: str, settings: Settings, saved: TrainerState | None = None) -> None:
         self.pool = pool
         self.revision = 0
         self.awaits_replay = False
@@ -57,9 +57,9 @@ class Steward:
         self._peers: PoolResiduals | None = None
         self._peers_key = (0, 0)
         method = self._settings.method
-        self._state = saved if saved and saved.method == method else StewardState(method, new_refit(method, Curve()))
+        self._state = saved if saved and saved.method == method else TrainerState(method, new_refit(method, Curve()))
 
-    def saved(self) -> StewardState:
+    def saved(self) -> TrainerState:
         return deepcopy(self._state)
 
     def update(
@@ -153,14 +153,14 @@ class Steward:
             start, stop = None if member.learned is None else member.learned + 1, min(frontier, ripeness.settled) + 1
             steps, sums = history.by_step(start, stop)
             member.learned, member.pairs = stop - 1, member.pairs + float(sums["n"].sum())
-            worths = effective_share(sums["n"], sums["squared_weight"]) / history.episodes.design_effect()
+            effective_weights = effective_share(sums["n"], sums["squared_weight"]) / history.episodes.design_effect()
             too_old = 0 if state.learned is None else int(steps.searchsorted(state.learned, "right")) - WINDOW_STEPS
             first = max(0, too_old, len(steps) - REPLAY_STEPS)
             learned = first + np.flatnonzero(is_observed(sums)[first:])
-            for step, emitted, worth in zip(
-                *(of[learned].tolist() for of in (steps, sums["emitted"], worths)), strict=True
+            for step, emitted, effective_weight in zip(
+                *(of[learned].tolist() for of in (steps, sums["emitted"], effective_weights)), strict=True
             ):
-                pairs = Pairs.of_sums(*history.cells.rows(step, step + 1)[1:], worth)
+                pairs = Pairs.of_sums(*history.cells.rows(step, step + 1)[1:], effective_weight)
                 missing_positives = _missing_positives(history, step) if emitted > pairs.n.sum() else 0.0
                 if member.admit(pairs, emitted, missing_positives):
                     pool_step = step if state.learned is None else max(step, state.learned + 1)

@@ -38,7 +38,7 @@ class Handover(NamedTuple):
     completes: bool = False  # the end of a gradual rollout whose start is in the log already
 
 
-class _Spell(NamedTuple):
+class _Tenure(NamedTuple):
     """An unbroken period in which a version was in use. `first` and `last` count the stream's steps."""
 
     at_ms: int
@@ -114,7 +114,7 @@ class _Usage:
         self.first_seen_ms = np.full(len(labels.names), np.iinfo(np.int64).max)
         np.minimum.at(self.first_seen_ms, labels.of_variant, history.first_seen_ms)
 
-    def spells(self) -> list[_Spell]:
+    def tenures(self) -> list[_Tenure]:
         if not len(self.version):
             return []
         is_debut = np.concatenate(([True], self.version[1:] != self.version[:-1]))
@@ -130,11 +130,11 @@ class _Usage:
         at_ms = np.where(is_debut[first], self.first_seen_ms[self.version[first]], step_start_ms)
         columns = at_ms, self.version[first], self.place[first], self.place[last], arrives[first]
         left = (gone | ~is_final)[last]
-        return sorted(map(_Spell._make, zip(*(column.tolist() for column in (*columns, left)), strict=True)))
+        return sorted(map(_Tenure._make, zip(*(column.tolist() for column in (*columns, left)), strict=True)))
 
     def handovers(self, what: Versioned) -> list[Handover]:
-        spells, steps = self.spells(), self.steps.tolist()
-        ending: dict[int, list[_Spell]] = {}  # those that no later version has been found to replace, by last step
+        tenures, steps = self.tenures(), self.steps.tolist()
+        ending: dict[int, list[_Tenure]] = {}  # those that no later version has been found to replace, by last step
         handovers = []
 
         def note(at_ms: int, before: int, after: int, place: int, first: int, last: int, completes: bool) -> None:
@@ -143,20 +143,28 @@ class _Usage:
             stop = min(stop, step + COMPARED_STEPS)
             handovers.append(Handover(at_ms, what, before, after, step, start, stop, completes))
 
-        for spell in spells:
-            ousts_on_first_step = not spell.first and any(s.left and s.at_ms < spell.at_ms for s in ending.get(0, ()))
-            if spell.arrived or ousts_on_first_step:
-                if replaced := ending.get(spell.first - 1) or ending.get(spell.first):
+        for tenure in tenures:
+            ousts_on_first_step = not tenure.first and any(s.left and s.at_ms < tenure.at_ms for s in ending.get(0, ()))
+            if tenure.arrived or ousts_on_first_step:
+                if replaced := ending.get(tenure.first - 1) or ending.get(tenure.first):
                     old = replaced.pop()
-                    note(spell.at_ms, old.version, spell.version, spell.first, old.first, spell.last, False)
-                elif (before := self._busiest(spell.first - 1, spell.version)) is not None:
-                    note(spell.at_ms, before, spell.version, spell.first, 0, spell.last, False)
-            ending.setdefault(spell.last, []).append(spell)
+                    note(tenure.at_ms, old.version, tenure.version, tenure.first, old.first, tenure.last, False)
+                elif (before := self._busiest(tenure.first - 1, tenure.version)) is not None:
+                    note(tenure.at_ms, before, tenure.version, tenure.first, 0, tenure.last, False)
+            ending.setdefault(tenure.last, []).append(tenure)
         begun = {(handover.before, handover.after): handover.at_ms for handover in handovers}
-        for spell in (spell for group in ending.values() for spell in group if spell.left):
-            if (after := self._busiest(spell.last + 1, spell.version)) is not None:
-                completes = begun.get((spell.version, after), spell.at_ms) > spell.at_ms
-                note(steps[spell.last + 1] * self.step_ms, spell.version, after, spell.last, spell.first, -1, completes)
+        for tenure in (tenure for group in ending.values() for tenure in group if tenure.left):
+            if (after := self._busiest(tenure.last + 1, tenure.version)) is not None:
+                completes = begun.get((tenure.version, after), tenure.at_ms) > tenure.at_ms
+                note(
+                    steps[tenure.last + 1] * self.step_ms,
+                    tenure.version,
+                    after,
+                    tenure.last,
+                    tenure.first,
+                    -1,
+                    completes,
+                )
         return handovers
 
     def _busiest(self, place: int, other_than: int) -> int | None:

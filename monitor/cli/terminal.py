@@ -9,7 +9,7 @@ from monitor.report.document import Report, StreamReport
 from monitor.report.drift import Incident
 from monitor.report.notices import Notice
 from monitor.report.scores import Summary
-from monitor.report.wording import label, moment, notable_counts, number, plural, standing, tally, worst_first
+from monitor.report.wording import count_standings, label, moment, notable_counts, number, plural, standing, worst_first
 
 # What fits on a screen or two. `--json` has the rest.
 MOST_VERDICTS = 8
@@ -32,7 +32,7 @@ def print_report(report: Report) -> None:
         console.print(_periods_table(streams[0][1]), "")
     elif streams:
         console.print(_streams_table(streams[:MOST_ROWS]), "")
-        standings = ", ".join(f"{count:,} {label(name)}" for name, count in tally(report).items())
+        standings = ", ".join(f"{count:,} {label(name)}" for name, count in count_standings(report).items())
         cut = f" The worst {MOST_ROWS} are shown; --json has them all." if len(streams) > MOST_ROWS else ""
         console.print(f"{plural(len(streams), 'stream')}: {standings}.{cut}")
     else:

@@ -23,7 +23,7 @@ LATEST_STEPS = 90  # pairs from longer before the baseline than this are a backf
 REPAIR_STEPS = 7  # a change that looks like a repair for this long is one
 
 
-class Spell(Struct, kw_only=True):
+class Excursion(Struct, kw_only=True):
     """A run of steps that were not normal. It has no incident where the change was a repair, or a bare `accept`."""
 
     onset: int
@@ -31,7 +31,7 @@ class Spell(Struct, kw_only=True):
     incident: Incident | None = None
     resumed: int | None = None  # the first step that belongs to the baseline again
     ended: int | None = None  # the step at which that was known
-    is_fresh_start: bool = False  # steps from before the spell have left the baseline
+    is_fresh_start: bool = False  # steps from before the excursion have left the baseline
 
 
 class Alarm(NamedTuple):
@@ -47,7 +47,7 @@ class Alarms:
         self._drift, self._is_short = drift, is_short
         self.series = Series()
         self.looks = looks.Looks()
-        self._closed: list[Spell] = []  # the spells that shaped the series
+        self._closed: list[Excursion] = []  # the excursions that shaped the series
         self._loaded_until: int | None = None
         self._complete_from = -np.inf  # the series was cut short before this step
         self._looked_until = -np.inf
@@ -87,11 +87,11 @@ class Alarms:
         parts = _more(int(needed) - len(series), "ripe step"), _more(WARM_UP_PAIRS - round(series.pairs.sum()), "pair")
         return " and ".join(filter(None, parts)) or None
 
-    def load(self, history: History, spells: Sequence[Spell], first: int, stop: int) -> None:
-        """Make the series end before `stop`, and reach far enough back to judge from step `first` after `spells`."""
-        closed = [spell for spell in spells if spell.ended is not None]
-        if len(closed) < len(spells):
-            first = spells[-1].onset
+    def load(self, history: History, excursions: Sequence[Excursion], first: int, stop: int) -> None:
+        """Make the series end before `stop`, and reach far enough back to judge from step `first`."""
+        closed = [excursion for excursion in excursions if excursion.ended is not None]
+        if len(closed) < len(excursions):
+            first = excursions[-1].onset
         self.forget_from(stop)
         if self._loaded_until is None or closed != self._closed or first < self._complete_from:
             self._closed, self.series, self.looks = closed, Series(), looks.Looks()
@@ -131,10 +131,10 @@ class Alarms:
         self._by_looks(history, step, step, design_effect)
         return self._look(history, step, slots, design_effect) if self.looks.is_warm else None
 
-    def find_recovery(self, history: History, spell: Spell, first: int) -> bool:
-        """End an open spell if the loaded steps from `first` on show that it is over, and measure it afresh."""
+    def find_recovery(self, history: History, excursion: Excursion, first: int) -> bool:
+        """End an open excursion if the loaded steps from `first` on show that it is over, and measure it afresh."""
         series, design_effect = self.series, history.episodes.design_effect()
-        onset, after_page = self._row(spell.onset), self._row(spell.paged + 1)
+        onset, after_page = self._row(excursion.onset), self._row(excursion.paged + 1)
         recovery, drifted_until = None, len(series)
         for row in range(max(self._row(first), after_page), len(series), CHUNK_STEPS):
             stop = min(row + CHUNK_STEPS, len(series))
@@ -142,14 +142,17 @@ class Alarms:
             repair = shift.find_repair(series, onset, row, recovery.row if recovery else stop)
             if recovery := repair or recovery:
                 drifted_until = repair.row + 1 if repair else recovery.first_row
-                spell.resumed, spell.ended = int(series.steps[recovery.first_row]), int(series.steps[recovery.row])
-                spell.is_fresh_start = not recovery.is_complete
+                excursion.resumed, excursion.ended = (
+                    int(series.steps[recovery.first_row]),
+                    int(series.steps[recovery.row]),
+                )
+                excursion.is_fresh_start = not recovery.is_complete
                 break
-        if spell.incident and (recovery or drifted_until > after_page):
+        if excursion.incident and (recovery or drifted_until > after_page):
             # Only part of the onset's step may have drifted, so it is left out where there are others.
             drifted = series.between(min(onset + 1, drifted_until - 1), drifted_until)
             measured = shift.describe(self._baseline(onset), drifted)
-            spell.incident.kind, spell.incident.size_points = measured
+            excursion.incident.kind, excursion.incident.size_points = measured
         return recovery is not None
 
     def _row(self, step: int) -> int:
@@ -160,14 +163,17 @@ class Alarms:
 
     def _admits(self, steps: Ints) -> Mask:
         admitted = np.ones(len(steps), np.bool_)
-        for spell in self._closed:
-            assert spell.resumed is not None
-            admitted &= (steps >= spell.resumed) | ((steps < spell.onset) & (not spell.is_fresh_start))
+        for excursion in self._closed:
+            assert excursion.resumed is not None
+            admitted &= (steps >= excursion.resumed) | ((steps < excursion.onset) & (not excursion.is_fresh_start))
         return admitted
 
     def _first_cut(self) -> int:
-        """No new spell begins before the last one was known to be over."""
-        return max((self._row(spell.ended + 1) for spell in self._closed[-1:] if spell.ended is not None), default=0)
+        """No new excursion begins before the last one was known to be over."""
+        return max(
+            (self._row(excursion.ended + 1) for excursion in self._closed[-1:] if excursion.ended is not None),
+            default=0,
+        )
 
     def _alarm_at(self, row: int) -> Alarm | None:
         onset = shift.find_onset(self.series, self._first_cut(), row + 1)
@@ -216,7 +222,10 @@ class Alarms:
         seen = self.looks.look(history, step, slots, design_effect, self._is_short)
         if seen is None or shift.is_repair(seen.before, seen.after, looks.LOGITS):
             return None
-        if any(spell.ended is not None and seen.onset_slot // SLOTS_PER_STEP <= spell.ended for spell in self._closed):
+        if any(
+            excursion.ended is not None and seen.onset_slot // SLOTS_PER_STEP <= excursion.ended
+            for excursion in self._closed
+        ):
             return None
         described = shift.describe(seen.before, seen.after, looks.LOGITS)
         return Alarm(seen.onset_slot / SLOTS_PER_STEP, (seen.slot + 1) / SLOTS_PER_STEP, *described, False)

@@ -11,7 +11,7 @@ import numpy as np
 from msgspec import Struct
 
 from monitor.drift import looks
-from monitor.drift.alarms import Alarm, Alarms, Spell
+from monitor.drift.alarms import Alarm, Alarms, Excursion
 from monitor.drift.assessment import Assessment, assess
 from monitor.drift.ripeness import WINDOW_STEPS, Ripener, Ripeness
 from monitor.instants import to_datetime
@@ -22,16 +22,16 @@ from monitor.sums.history import SLOTS_PER_STEP, History
 LATE_SHARE = 0.02  # steps are judged again once late outcomes have added this share to one of them
 
 
-class WatchState(Struct, kw_only=True):
-    spells: list[Spell] = []  # in order of time
+class TrackerState(Struct, kw_only=True):
+    excursions: list[Excursion] = []  # in order of time
     judged_until: int | None = None  # steps before this one have had their verdict
     changed_from: int | None = None  # the earliest of them with outcomes that came after it
 
 
-class Watch:
-    def __init__(self, settings: Settings, saved: WatchState | None = None) -> None:
+class IncidentTracker:
+    def __init__(self, settings: Settings, saved: TrackerState | None = None) -> None:
         self._settings = settings
-        self._state = saved or WatchState()
+        self._state = saved or TrackerState()
         self._ripener = Ripener(settings.join)
         self._alarms = Alarms(settings.drift, self._ripener.is_short)
         self._looked_at: tuple[int, int] | None = None
@@ -40,7 +40,7 @@ class Watch:
 
     @property
     def incidents(self) -> list[Incident]:
-        return [spell.incident for spell in self._state.spells if spell.incident]
+        return [excursion.incident for excursion in self._state.excursions if excursion.incident]
 
     @property
     def open_incidents(self) -> list[Incident]:
@@ -49,14 +49,14 @@ class Watch:
     @property
     def accepts(self) -> int:
         """How many times an operator has set a new baseline."""
-        return sum(spell.is_fresh_start for spell in self._state.spells)
+        return sum(excursion.is_fresh_start for excursion in self._state.excursions)
 
     @property
     def nbytes(self) -> int:
         """Of the running sums, which are held but not saved."""
         return self._alarms.series.running.nbytes
 
-    def saved(self) -> WatchState:
+    def saved(self) -> TrackerState:
         return self._state
 
     def update(self, history: History, now_ms: int, changed_from: int | None) -> list[Incident]:
@@ -85,25 +85,30 @@ class Watch:
 
     def accept(self, history: History, now_ms: int) -> list[Incident]:
         """Take the present behaviour as the baseline. Returns the incident that this ended, if any."""
-        spells, judged = self._state.spells, self._state.judged_until
+        excursions, judged = self._state.excursions, self._state.judged_until
         if judged is None or history.newest_forecast_ms is None:
             return []
-        if spell := self._open_spell():
-            spell.resumed, spell.ended = max(spell.onset + 1, judged - WINDOW_STEPS), max(spell.paged, judged - 1)
-            spell.is_fresh_start = True
-            return [self._end(spell.incident, to_datetime(now_ms), by_accept=True)] if spell.incident else []
+        if excursion := self._open_excursion():
+            excursion.resumed, excursion.ended = (
+                max(excursion.onset + 1, judged - WINDOW_STEPS),
+                max(excursion.paged, judged - 1),
+            )
+            excursion.is_fresh_start = True
+            return [self._end(excursion.incident, to_datetime(now_ms), by_accept=True)] if excursion.incident else []
         present = history.newest_forecast_ms // history.step_ms
-        is_repeated = spells and (spells[-1].ended or 0) >= judged - 1 and spells[-1].is_fresh_start
+        is_repeated = excursions and (excursions[-1].ended or 0) >= judged - 1 and excursions[-1].is_fresh_start
         if not is_repeated:
-            spells.append(Spell(onset=judged, paged=judged, resumed=present, ended=present, is_fresh_start=True))
+            excursions.append(
+                Excursion(onset=judged, paged=judged, resumed=present, ended=present, is_fresh_start=True)
+            )
         return []
 
     def assess(self, history: History, now_ms: int) -> Assessment:
         judged = self._state.judged_until
         if judged is not None:
-            self._alarms.load(history, self._state.spells, judged, judged)
+            self._alarms.load(history, self._state.excursions, judged, judged)
         lacks = self._alarms.lacks(history)
-        return assess(history, now_ms, self.ripeness, self._settings, self._open_spell() is not None, lacks)
+        return assess(history, now_ms, self.ripeness, self._settings, self._open_excursion() is not None, lacks)
 
     def _first_to_judge(self, history: History, changed_from: int | None) -> int | None:
         state = self._state
@@ -115,33 +120,33 @@ class Watch:
             return state.judged_until
         state.changed_from = None
         self._alarms.forget_from(earliest)
-        self._ripener.doubt()
+        self._ripener.relearn_wait()
         return earliest
 
-    def _open_spell(self) -> Spell | None:
-        return next((spell for spell in self._state.spells[-1:] if spell.ended is None), None)
+    def _open_excursion(self) -> Excursion | None:
+        return next((excursion for excursion in self._state.excursions[-1:] if excursion.ended is None), None)
 
     def _judge(self, history: History, now_ms: int, position: int, stop: int) -> None:
-        spells = self._state.spells
+        excursions = self._state.excursions
         while position < stop:
-            begun = sum(spell.onset <= position for spell in spells)
-            last = spells[begun - 1] if begun else None
+            begun = sum(excursion.onset <= position for excursion in excursions)
+            last = excursions[begun - 1] if begun else None
             if last and last.ended is not None and position <= last.ended:
                 position = last.ended + 1
                 continue
-            is_bounded = begun < len(spells) and spells[begun].onset <= stop
-            until = spells[begun].onset if is_bounded else stop
-            self._alarms.load(history, spells[:begun], position, until)
+            is_bounded = begun < len(excursions) and excursions[begun].onset <= stop
+            until = excursions[begun].onset if is_bounded else stop
+            self._alarms.load(history, excursions[:begun], position, until)
             if last and last.ended is None:
                 if self._alarms.find_recovery(history, last, position):
                     assert last.incident and last.ended is not None
                     self._end(last.incident, self._known_at(history, last.ended + 1, now_ms), by_accept=False)
                     continue
-                if begun < len(spells):  # a backfill has found the drift that was already published
-                    del spells[begun - 1]
+                if begun < len(excursions):  # a backfill has found the drift that was already published
+                    del excursions[begun - 1]
             elif alarm := self._alarms.find_alarm(history, position):
-                spells.insert(begun, spell := self._spell_of(history, alarm, now_ms))
-                position = spell.paged
+                excursions.insert(begun, excursion := self._excursion_of(history, alarm, now_ms))
+                position = excursion.paged
                 continue
             position = until
 
@@ -152,23 +157,23 @@ class Watch:
             return
         self._looked_at = first, clock_slot
         steps, sums = history.by_step(first - 1)
-        spells = self._state.spells
-        if len(steps) < 2 or sums["n"][:2].max() < looks.BUSY_PAIRS or self._open_spell():
+        excursions = self._state.excursions
+        if len(steps) < 2 or sums["n"][:2].max() < looks.BUSY_PAIRS or self._open_excursion():
             return
-        if spells and spells[-1].onset >= first:
+        if excursions and excursions[-1].onset >= first:
             return
         step = int(steps[1])
         n, positives, _, emitted = looks.slot_counts(history, step * SLOTS_PER_STEP, SLOTS_PER_STEP)
         slots = min(self._ripener.ripe_slots(step, n, emitted, positives), SLOTS_PER_STEP - 1)
         if slots > 0 and np.any(n[:slots]):
-            self._alarms.load(history, spells, first, first)
+            self._alarms.load(history, excursions, first, first)
             if alarm := self._alarms.look_ahead(history, step, slots):
-                spells.append(self._spell_of(history, alarm, now_ms))
+                excursions.append(self._excursion_of(history, alarm, now_ms))
 
-    def _spell_of(self, history: History, alarm: Alarm, now_ms: int) -> Spell:
+    def _excursion_of(self, history: History, alarm: Alarm, now_ms: int) -> Excursion:
         onset, paged = math.floor(alarm.onset), math.ceil(alarm.until) - 1
         if alarm.is_repair:
-            return Spell(onset=onset, paged=paged, resumed=onset + 1, ended=paged, is_fresh_start=True)
+            return Excursion(onset=onset, paged=paged, resumed=onset + 1, ended=paged, is_fresh_start=True)
         incident = Incident(
             number=0,
             paged_at=self._known_at(history, alarm.until, now_ms),
@@ -176,7 +181,7 @@ class Watch:
             kind=alarm.kind,
             size_points=alarm.size_points,
         )
-        return Spell(onset=onset, paged=paged, incident=incident)
+        return Excursion(onset=onset, paged=paged, incident=incident)
 
     def _known_at(self, history: History, until: float, now_ms: int) -> datetime:
         """When the forecasts made before `until` were ripe. It is the data's time, so a replay gives the same."""

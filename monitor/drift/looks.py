@@ -31,7 +31,7 @@ _LEAD = int(WINDOWS[-1])  # slots of the step before that a window can reach
 _STARTS: Ints = np.arange(_LEAD + 1, _LEAD + SLOTS_PER_STEP + 1) - WINDOWS[:, None]
 
 
-class Sighting(NamedTuple):
+class Detection(NamedTuple):
     onset_slot: int
     slot: int  # the last of the window that paged
     before: Floats  # (3, bands) sums
@@ -63,12 +63,12 @@ class Looks:
         slots: int,
         design_effect: float,
         is_short: Callable[[Floats, Floats], Mask],
-    ) -> Sighting | None:
+    ) -> Detection | None:
         """The first page among the first so many slots of `step`. A whole step is remembered."""
         sums = _slot_sums(history, step)
         if not sums[_LEAD:].any():
             return None
-        spread, sighting = None, None
+        spread, detection = None, None
         if self._seen:
             baseline = np.array([seen.sums for seen in self._seen.values()]).sum(axis=0)
             squares, precision = _score_windows(baseline, sums, design_effect)
@@ -79,12 +79,12 @@ class Looks:
                 # Shapes add up less than fully: in a thin window, one surprise shows in all three.
                 reach = ((squares / self._limits(precision)) ** 2).sum(axis=-1)
                 reach[is_short(_trailing(pairs), _trailing(emitted)).T] = 0
-                sighting = _first_sighting(reach[:slots], step, baseline, sums)
+                detection = _first_detection(reach[:slots], step, baseline, sums)
         if slots == SLOTS_PER_STEP:
             self._seen[step] = _Seen(sums[_LEAD:].sum(axis=0), spread)
             if len(self._seen) > PAST_STEPS:
                 del self._seen[next(iter(self._seen))]
-        return sighting
+        return detection
 
     def _limits(self, precision: Floats) -> Floats:
         past = [seen.spread for seen in self._seen.values() if seen.spread is not None]
@@ -146,7 +146,7 @@ def _score_windows(baseline: Floats, sums: Floats, design_effect: float) -> tupl
     return (score**2 / variance).T, (squared / variance).T
 
 
-def _first_sighting(reach: Floats, step: int, baseline: Floats, sums: Floats) -> Sighting | None:
+def _first_detection(reach: Floats, step: int, baseline: Floats, sums: Floats) -> Detection | None:
     paging = np.flatnonzero((reach > 1).any(axis=1))
     if not len(paging):
         return None
@@ -154,4 +154,4 @@ def _first_sighting(reach: Floats, step: int, baseline: Floats, sums: Floats) ->
     window = int(WINDOWS[reach[slot].argmax()])
     after = sums[_LEAD + slot + 1 - window : _LEAD + slot + 1].sum(axis=0)
     slot += step * SLOTS_PER_STEP
-    return Sighting(slot + 1 - window, slot, baseline, after)
+    return Detection(slot + 1 - window, slot, baseline, after)

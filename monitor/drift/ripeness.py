@@ -91,7 +91,7 @@ class Ripener:
         coverage = resolved / max(float(emitted[window].sum()), resolved) if resolved else 0.0
         return Ripeness(int(steps[ripe - 1]), int(steps[settled - 1]) if settled else None, wait_ms, coverage)
 
-    def doubt(self) -> None:
+    def relearn_wait(self) -> None:
         """Learn the wait again at the next update: outcomes have come later than it allowed for."""
         self._learned_at = -np.inf
 

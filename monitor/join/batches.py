@@ -25,7 +25,7 @@ class Order(Struct):
     number: int = 0  # of a deletion
 
 
-class Mark(Struct, array_like=True):
+class Watermark(Struct, array_like=True):
     """How far one input partition has been read."""
 
     source: str  # a loop and the topic that it reads
@@ -35,16 +35,16 @@ class Mark(Struct, array_like=True):
     caught_up: bool
 
 
-class Parcel(Struct):
+class RowBatch(Struct):
     """From calibrate to one shard of the join. Counts are named as in the report; rejects are `side:reason`."""
 
-    stored_as: ClassVar = "Parcel"
+    stored_as: ClassVar = "RowBatch"
     forecasts: np.ndarray = field(default_factory=lambda: np.zeros(0, FORECAST))
     outcomes: np.ndarray = field(default_factory=lambda: np.zeros(0, OUTCOME))
     labels: list[Label] = []
     counts: dict[str, int] = {}
-    marks: list[Mark] = []
-    sources: int = 0  # how many sources send marks
+    watermarks: list[Watermark] = []
+    sources: int = 0  # how many sources send watermarks
     outcomes_lost_until_ms: int = 0  # outcomes of up to this Kafka time may have left their topic unread
     deletion: Deletion | None = None
 
@@ -52,20 +52,22 @@ class Parcel(Struct):
     def array_bytes(self) -> int:
         return self.forecasts.nbytes + self.outcomes.nbytes
 
-    def with_own_labels(self, forecasts: Array) -> "Parcel":
-        """This parcel holding `forecasts`, which it renumbers in place, and only the labels that they use."""
+    def with_own_labels(self, forecasts: Array) -> "RowBatch":
+        """This row batch holding `forecasts`, which it renumbers in place, and only the labels that they use."""
         if len(self.labels) == 1 and len(forecasts):
             return replace(self, forecasts=forecasts, labels=list(self.labels))
         used = np.bincount(forecasts["label"], minlength=len(self.labels)) > 0
         forecasts["label"] = (used.cumsum() - 1)[forecasts["label"]]
         return replace(self, forecasts=forecasts, labels=[self.labels[i] for i in np.flatnonzero(used).tolist()])
 
-    def split(self, pieces: int) -> Iterator["Parcel"]:
-        """In order. Counts travel with the first piece and marks with the last."""
+    def split(self, pieces: int) -> Iterator["RowBatch"]:
+        """In order. Counts travel with the first piece and watermarks with the last."""
         parts = zip(np.array_split(self.forecasts, pieces), np.array_split(self.outcomes, pieces), strict=True)
         for i, (forecasts, outcomes) in enumerate(parts):
             piece = replace(self, outcomes=outcomes, counts={} if i else self.counts)
-            yield replace(piece, marks=self.marks if i == pieces - 1 else []).with_own_labels(forecasts.copy())
+            yield replace(piece, watermarks=self.watermarks if i == pieces - 1 else []).with_own_labels(
+                forecasts.copy()
+            )
 
 
 class Block(Struct, array_like=True):
@@ -83,7 +85,7 @@ class Block(Struct, array_like=True):
         return Block(self.table, self.first_field, *picked)
 
 
-class Sighting(Struct, array_like=True):
+class Activity(Struct, array_like=True):
     label: Label
     first_forecast_ms: int | None = None
     newest_forecast_ms: int | None = None
@@ -95,12 +97,12 @@ class Sighting(Struct, array_like=True):
         return self.newest_forecast_ms is not None
 
 
-class Tally(Struct):
-    """From one shard of the join, or an operator, to the judge. Blocks index `sightings` by their labels."""
+class SumBatch(Struct):
+    """From one shard of the join, or an operator, to the judge. Blocks index `activities` by their labels."""
 
-    stored_as: ClassVar = "Tally"
+    stored_as: ClassVar = "SumBatch"
     shard: int = -1
-    sightings: list[Sighting] = []
+    activities: list[Activity] = []
     blocks: list[Block] = []
     counts: dict[str, int] = {}
     sample: float = 1.0
@@ -111,24 +113,24 @@ class Tally(Struct):
     def array_bytes(self) -> int:
         return sum(b.labels.nbytes + b.periods.nbytes + b.cells.nbytes + b.values.nbytes for b in self.blocks)
 
-    def split(self, pieces: int) -> Iterator["Tally"]:
+    def split(self, pieces: int) -> Iterator["SumBatch"]:
         """By label, so that each stream's sums stay together; or by row, where one label is too much."""
-        for i, chosen in enumerate(np.array_split(np.arange(len(self.sightings)), pieces)):
-            if len(self.sightings) == 1:
+        for i, chosen in enumerate(np.array_split(np.arange(len(self.activities)), pieces)):
+            if len(self.activities) == 1:
                 blocks = [block.rows(np.array_split(np.arange(len(block.labels)), pieces)[i]) for block in self.blocks]
-                sightings = [replace(self.sightings[0], reused_ids=0)] if i else self.sightings
+                activities = [replace(self.activities[0], reused_ids=0)] if i else self.activities
             elif len(chosen):
                 blocks = [
                     b.rows(np.flatnonzero((b.labels >= chosen[0]) & (b.labels <= chosen[-1]))) for b in self.blocks
                 ]
                 blocks = [replace(block, labels=block.labels - block.labels.dtype.type(chosen[0])) for block in blocks]
-                sightings = self.sightings[chosen[0] : chosen[-1] + 1]
+                activities = self.activities[chosen[0] : chosen[-1] + 1]
             else:
                 continue
-            yield replace(self, sightings=sightings, blocks=blocks, counts={} if i else self.counts)
+            yield replace(self, activities=activities, blocks=blocks, counts={} if i else self.counts)
 
 
-def records_of(value: Parcel | Tally) -> Iterator[bytes]:
+def records_of(value: RowBatch | SumBatch) -> Iterator[bytes]:
     """`value` packed into records that any broker takes. Each stands alone, since several writers share a partition."""
     size = value.array_bytes
     if size <= RECORD_BYTES and (size := len(data := pack(value))) <= RECORD_BYTES:

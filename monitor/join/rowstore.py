@@ -28,7 +28,7 @@ class RowChanges(Struct, array_like=True):
     added: np.ndarray
     slots: np.ndarray
     states: np.ndarray
-    touched: np.ndarray
+    updated_s: np.ndarray
 
     @classmethod
     def adding(cls, rows: Array) -> "RowChanges":
@@ -94,9 +94,9 @@ class RowStore:
             same &= found[name] == wanted[name][positions]
         return (positions, slots, found) if same.all() else (positions[same], slots[same], found.compress(same))
 
-    def update(self, slots: Ints, state: int | Array, touched: int | Array) -> None:
+    def update(self, slots: Ints, state: int | Array, updated_s: int | Array) -> None:
         self.rows["state"][slots] = state
-        self.rows["touched"][slots] = touched
+        self.rows["updated_s"][slots] = updated_s
         if len(older := slots[slots < self._logged]):
             self._updated.append(older)
 
@@ -116,7 +116,7 @@ class RowStore:
     def changes(self) -> RowChanges:
         """What happened since the last call."""
         slots = np.concatenate([np.zeros(0, np.int64), *self._updated])
-        updates = slots.astype(np.uint32), self.rows["state"][slots], self.rows["touched"][slots]
+        updates = slots.astype(np.uint32), self.rows["state"][slots], self.rows["updated_s"][slots]
         changes = RowChanges(self.rows[self._logged :], *updates)
         self._logged, self._updated = len(self.rows), []
         return changes
@@ -125,7 +125,7 @@ class RowStore:
         """Repeat logged changes. Call `reindex` after the last."""
         self._append(changes.added)
         self.rows["state"][changes.slots] = changes.states
-        self.rows["touched"][changes.slots] = changes.touched
+        self.rows["updated_s"][changes.slots] = changes.updated_s
 
     def reindex(self) -> None:
         self._runs = [SortedRun(self._index(self.rows, 0))] if len(self.rows) else []

@@ -3,7 +3,7 @@
 import numpy as np
 
 from monitor.arrays import Array
-from monitor.join.batches import Tally
+from monitor.join.batches import SumBatch
 from monitor.sums.episodes import SAMPLE_SIZE
 
 _HASH_BITS = 40  # of each word; the rest numbers the stream
@@ -24,17 +24,17 @@ class EpisodeSieve:
         self._new: list[Array] = []
         self._new_words = 0
 
-    def sift(self, tally: Tally) -> None:
-        if len(self._numbers) + len(tally.sightings) > _MOST_STREAMS:
+    def sift(self, sum_batch: SumBatch) -> None:
+        if len(self._numbers) + len(sum_batch.activities) > _MOST_STREAMS:
             self._forget()
             return
-        for i, block in enumerate(tally.blocks):
+        for i, block in enumerate(sum_batch.blocks):
             if block.table == "episodes":
-                names = (sighting.label.stream for sighting in tally.sightings)
+                names = (activity.label.stream for activity in sum_batch.activities)
                 streams = np.array([self._numbers.setdefault(name, len(self._numbers)) for name in names])[block.labels]
                 hashes = block.periods >> (63 - _HASH_BITS)
                 passed = np.flatnonzero(hashes <= self._largest[streams])
-                tally.blocks[i] = block.rows(passed)
+                sum_batch.blocks[i] = block.rows(passed)
                 self._remember(streams[passed] << _HASH_BITS | hashes[passed])
 
     def _remember(self, words: Array) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from monitor.arrays import Array, Floats, Ints
-from monitor.join.batches import Block, Sighting, Tally
+from monitor.join.batches import Activity, Block, SumBatch
 from monitor.join.sampling import weights_of
 from monitor.records.rows import Label, mixed
 from monitor.sums import bins
@@ -108,7 +108,7 @@ class _Forecasts:
         return block
 
 
-class Tallying:
+class SumBuilder:
     """Collects one batch's events. `sign` is -1 to take back what was counted before."""
 
     def __init__(self, step_ms: int, now_ms: int, by_question: bool, on_pairs: PairObserver | None = None) -> None:
@@ -179,8 +179,8 @@ class Tallying:
         if self._on_pairs:
             self._on_pairs(forecasts.label, p, y, served, weight)
 
-    def finish(self, labels: Sequence[Label]) -> Tally:
-        """The tally, naming only the labels that it uses."""
+    def finish(self, labels: Sequence[Label]) -> SumBatch:
+        """The sum batch, naming only the labels that it uses."""
         used = np.zeros(len(labels), np.bool_)
         if self.reused_ids:
             used[list(self.reused_ids)] = True
@@ -195,11 +195,11 @@ class Tallying:
             self._by_label(np.maximum, _NEVER, self._newest_forecasts, used),
             self._by_label(np.maximum, _NEVER, self._newest_outcomes, used),
         )
-        sightings = [
-            Sighting(labels[i], first, newest, resolved, self.reused_ids.get(i, 0))
+        activities = [
+            Activity(labels[i], first, newest, resolved, self.reused_ids.get(i, 0))
             for i, first, newest, resolved in zip(used.nonzero()[0].tolist(), *times, strict=True)
         ]
-        return Tally(sightings=sightings, blocks=self._blocks, counts={k: n for k, n in self.counts.items() if n})
+        return SumBatch(activities=activities, blocks=self._blocks, counts={k: n for k, n in self.counts.items() if n})
 
     def _release(self, forecasts: _Forecasts, sign: int) -> tuple[Floats, Floats]:
         """Count them as pending no more, and return what each adds to `waiting` and `waiting_p`."""

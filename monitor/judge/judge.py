@@ -10,11 +10,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from monitor.calibration.registry import Record, Registry
-from monitor.calibration.trainer import Members, Steward, StewardState
+from monitor.calibration.trainer import Members, Trainer, TrainerState
 from monitor.cause.explain import explain
-from monitor.drift.incidents import Watch, WatchState
+from monitor.drift.incidents import IncidentTracker, TrackerState
 from monitor.instants import to_datetime
-from monitor.join.batches import Order, Tally
+from monitor.join.batches import Order, SumBatch
 from monitor.join.names import Deletion, StreamNames, matches
 from monitor.judge.ledger import STREAMS_REFUSED, Ledger
 from monitor.judge.stream import Stream
@@ -26,13 +26,13 @@ _INCIDENT_FORMAT = 1
 
 
 class Entered(Struct, array_like=True, tag=1):
-    tally: Tally
+    sum_batch: SumBatch
     now_ms: int
 
 
-class Watched(Struct, array_like=True, tag=2):
+class Tracked(Struct, array_like=True, tag=2):
     stream: str
-    watch: WatchState
+    tracker: TrackerState
     pool: str  # the one it was last judged in
     changed_from: int | None = None
 
@@ -44,14 +44,14 @@ class Published(Struct, array_like=True, tag=3):
 
 class Learned(Struct, array_like=True, tag=4):
     pool: str
-    steward: StewardState
+    trainer: TrainerState
 
 
 class Forgotten(Struct, array_like=True, tag=5):
     stream: str
 
 
-Entry = Entered | Watched | Published | Learned | Forgotten | StreamNames
+Entry = Entered | Tracked | Published | Learned | Forgotten | StreamNames
 
 
 class Journal(Struct, array_like=True):
@@ -67,14 +67,14 @@ class Decisions(Struct):
 
 
 class Judge:
-    """Call `absorb` with tallies, then `decide` for each of `pools_due`. `journal` keeps what `changes` returns."""
+    """Call `absorb` with sum batches, then `decide` for each of `pools_due`. `journal` keeps what `changes` returns."""
 
     def __init__(self, settings: Settings, registry: Registry, journal: bool = True) -> None:
         self.settings, self.registry = settings, registry
         self.ledger = Ledger(settings)
         self.streams = self.ledger.streams
         self.needs_compaction = False
-        self._stewards: dict[str, Steward] = {}
+        self._trainers: dict[str, Trainer] = {}
         self._judged_in: dict[str, str] = {}  # each stream's pool at its last decision
         self._members: dict[str, list[Stream]] = {}
         self._entries: list[Entry] | None = [] if journal else None
@@ -83,11 +83,11 @@ class Judge:
     def nbytes(self) -> int:
         return sum(stream.nbytes for stream in self.streams.values())
 
-    def absorb(self, tally: Tally, now_ms: int) -> None:
-        tally = self.ledger.admit(tally)
-        self.ledger.enter(tally, now_ms)
-        self._log(Entered(tally, now_ms))
-        self.needs_compaction |= any(self.streams[seen.label.stream].needs_room for seen in tally.sightings)
+    def absorb(self, sum_batch: SumBatch, now_ms: int) -> None:
+        sum_batch = self.ledger.admit(sum_batch)
+        self.ledger.enter(sum_batch, now_ms)
+        self._log(Entered(sum_batch, now_ms))
+        self.needs_compaction |= any(self.streams[seen.label.stream].needs_room for seen in sum_batch.activities)
 
     def pools_due(self, everything: bool = False) -> list[str]:
         """The pools in which some sums have changed since their last decision."""
@@ -108,32 +108,32 @@ class Judge:
         return self._members.get(pool, [])
 
     def members(self, pool: str) -> Members:
-        return {stream.name: (stream.history, stream.watch.ripeness) for stream in self._members[pool]}
+        return {stream.name: (stream.history, stream.tracker.ripeness) for stream in self._members[pool]}
 
-    def steward(self, pool: str) -> Steward:
-        if pool not in self._stewards:
-            self._stewards[pool] = Steward(pool, self.settings)
-        return self._stewards[pool]
+    def trainer(self, pool: str) -> Trainer:
+        if pool not in self._trainers:
+            self._trainers[pool] = Trainer(pool, self.settings)
+        return self._trainers[pool]
 
     def decide(self, pool: str, now_ms: int, may_replay: bool = True) -> Decisions:
         self.ledger.post()  # the journal's order must be the order in which things took effect
-        decisions, steward = Decisions(), self.steward(pool)
-        revision, streams = steward.revision, self._members[pool]
+        decisions, trainer = Decisions(), self.trainer(pool)
+        revision, streams = trainer.revision, self._members[pool]
         changed_from = min((s.changed_from for s in streams if s.changed_from is not None), default=None)
         for stream in streams:
             if (previous := self._judged_in.get(stream.name, stream.name)) != pool:
-                decisions.calibrators += steward.inherit(previous, self.registry, now_ms, stream.name)
+                decisions.calibrators += trainer.inherit(previous, self.registry, now_ms, stream.name)
             self._judged_in[stream.name] = pool
-            incidents = stream.watch.update(stream.history, now_ms, stream.changed_from)
+            incidents = stream.tracker.update(stream.history, now_ms, stream.changed_from)
             for incident in incidents:
-                explain(stream.history, incident, stream.watch.ripeness, stream.watch.incidents)
+                explain(stream.history, incident, stream.tracker.ripeness, stream.tracker.incidents)
             decisions.incidents += [(stream.name, incident) for incident in incidents]
             if self._entries is not None and (incidents or stream.changed_from is not None or previous != pool):
-                self._log(Watched(stream.name, stream.watch.saved(), pool))
+                self._log(Tracked(stream.name, stream.tracker.saved(), pool))
             stream.changed_from = None
-        decisions.calibrators += steward.update(self.members(pool), self.registry, now_ms, changed_from, may_replay)
-        if self._entries is not None and steward.revision != revision:
-            self._log(Learned(pool, steward.saved()))
+        decisions.calibrators += trainer.update(self.members(pool), self.registry, now_ms, changed_from, may_replay)
+        if self._entries is not None and trainer.revision != revision:
+            self._log(Learned(pool, trainer.saved()))
         return decisions
 
     def accept(self, name: str, now_ms: int) -> Decisions:
@@ -143,8 +143,8 @@ class Judge:
         self.pools_due()
         stream = self.streams[name]
         decisions = self.decide(stream.pool, now_ms)
-        decisions.incidents += [(name, incident) for incident in stream.watch.accept(stream.history, now_ms)]
-        self._log(Watched(name, stream.watch.saved(), stream.pool))
+        decisions.incidents += [(name, incident) for incident in stream.tracker.accept(stream.history, now_ms)]
+        self._log(Tracked(name, stream.tracker.saved(), stream.pool))
         return decisions
 
     def take_unpublished_steps(self, stream: Stream) -> set[int]:
@@ -185,7 +185,7 @@ class Judge:
         """
         if not (refused := self.ledger.counts[STREAMS_REFUSED]) or not self.ledger.has_room:
             return Decisions()
-        self.absorb(Tally(counts={STREAMS_REFUSED: -refused}), now_ms)
+        self.absorb(SumBatch(counts={STREAMS_REFUSED: -refused}), now_ms)
         return self.delete([], shards, now_ms, "*")
 
     def _begin_deletion(self, pattern: str, names: list[str], shards: int) -> Deletion:
@@ -198,7 +198,9 @@ class Judge:
         self.ledger.post()
         decisions = Decisions(forgotten=[self.streams[name] for name in names])
         for stream in decisions.forgotten:
-            decisions.incidents += [(stream.name, ended(opened, why, now_ms)) for opened in stream.watch.open_incidents]
+            decisions.incidents += [
+                (stream.name, ended(opened, why, now_ms)) for opened in stream.tracker.open_incidents
+            ]
             self._drop(stream.name)
             self._log(Forgotten(stream.name))
         return decisions
@@ -216,7 +218,7 @@ class Judge:
             return Decisions()
         stream, pool = self.streams[old], self._judged_in.get(old, old)
         merged = [name for name in (old, new) if name in self.streams]
-        histories = [(self.streams[name].as_tally(), self.streams[name].arrived_ms) for name in merged]
+        histories = [(self.streams[name].as_sum_batch(), self.streams[name].arrived_ms) for name in merged]
         may_have_been_refused = self.ledger.counts[STREAMS_REFUSED] and new not in self.streams
         deletion = self._begin_deletion("", [new], shards) if may_have_been_refused else None
         names = deepcopy(self.ledger.names)
@@ -225,19 +227,19 @@ class Judge:
         self.ledger.names.aliases = dict(names.aliases)
         self._log(names)
         renamed = self.ledger.stream(new)
-        for tally, arrived_ms in histories:
-            self.absorb(tally, arrived_ms)
+        for sum_batch, arrived_ms in histories:
+            self.absorb(sum_batch, arrived_ms)
         self.ledger.post()
-        renamed.watch = Watch(self.settings, stream.watch.saved())
+        renamed.tracker = IncidentTracker(self.settings, stream.tracker.saved())
         self._judged_in[new] = pool
-        self._log(Watched(new, renamed.watch.saved(), pool, renamed.changed_from))
-        decisions.incidents += [(new, incident) for incident in renamed.watch.open_incidents]
-        self.steward(pool).rename(old, new)
-        self._log(Learned(pool, self.steward(pool).saved()))
+        self._log(Tracked(new, renamed.tracker.saved(), pool, renamed.changed_from))
+        decisions.incidents += [(new, incident) for incident in renamed.tracker.open_incidents]
+        self.trainer(pool).rename(old, new)
+        self._log(Learned(pool, self.trainer(pool).saved()))
         # A pool is named after its stream by default, so the new name needs the table before its traffic.
         if pool == old:
-            decisions.calibrators += self.steward(new).inherit(old, self.registry, now_ms, old)
-            self._log(Learned(new, self.steward(new).saved()))
+            decisions.calibrators += self.trainer(new).inherit(old, self.registry, now_ms, old)
+            self._log(Learned(new, self.trainer(new).saved()))
         return decisions
 
     def _republish(self, stream: Stream) -> None:
@@ -246,8 +248,8 @@ class Judge:
 
     def lost_calibrators(self, registry: Registry, now_ms: int) -> list[Record]:
         """What each pool was last served, for a registry that has lost it."""
-        pools = (pool for pool in self._stewards if not registry.log(pool).newest)
-        return [record for pool in pools for record in self._stewards[pool].republish(now_ms)]
+        pools = (pool for pool in self._trainers if not registry.log(pool).newest)
+        return [record for pool in pools for record in self._trainers[pool].republish(now_ms)]
 
     def compact(self) -> None:
         self.ledger.post()
@@ -255,7 +257,7 @@ class Judge:
             if stream.needs_room:
                 stream.make_room()
         pools = {stream.pool for stream in self.streams.values()}
-        self._stewards = {pool: steward for pool, steward in self._stewards.items() if pool in pools}
+        self._trainers = {pool: trainer for pool, trainer in self._trainers.items() if pool in pools}
         self.needs_compaction = False
 
     def changes(self) -> bytes | None:
@@ -265,22 +267,22 @@ class Judge:
     def snapshot(self) -> Iterator[bytes]:
         self.compact()
         self._entries = []
-        tallies = [Tally(shard=shard, sample=sample) for shard, sample in self.ledger.samples.items()]
-        tallies.append(Tally(counts=dict(self.ledger.counts)))
-        yield _journal(self.ledger.names, *(Entered(tally, self.ledger.input_lost_ms) for tally in tallies))
+        sum_batches = [SumBatch(shard=shard, sample=sample) for shard, sample in self.ledger.samples.items()]
+        sum_batches.append(SumBatch(counts=dict(self.ledger.counts)))
+        yield _journal(self.ledger.names, *(Entered(sum_batch, self.ledger.input_lost_ms) for sum_batch in sum_batches))
         for name, stream in self.streams.items():
-            watched = Watched(name, stream.watch.saved(), self._judged_in.get(name, name), stream.changed_from)
-            yield _journal(Entered(stream.as_tally(), stream.arrived_ms))
-            yield _journal(watched, Published(name, stream.unpublished_steps))
-        for pool, steward in self._stewards.items():
-            yield _journal(Learned(pool, steward.saved()))
+            tracked = Tracked(name, stream.tracker.saved(), self._judged_in.get(name, name), stream.changed_from)
+            yield _journal(Entered(stream.as_sum_batch(), stream.arrived_ms))
+            yield _journal(tracked, Published(name, stream.unpublished_steps))
+        for pool, trainer in self._trainers.items():
+            yield _journal(Learned(pool, trainer.saved()))
 
     def load(self, record: bytes) -> None:
         for entry in wire.unpack(record, Journal).entries:
             if isinstance(entry, Entered):
-                self.ledger.enter(entry.tally, entry.now_ms)
+                self.ledger.enter(entry.sum_batch, entry.now_ms)
             elif isinstance(entry, Learned):
-                self._stewards[entry.pool] = Steward(entry.pool, self.settings, entry.steward)
+                self._trainers[entry.pool] = Trainer(entry.pool, self.settings, entry.trainer)
             elif isinstance(entry, StreamNames):
                 self.ledger.names = entry
             elif isinstance(entry, Forgotten):
@@ -292,7 +294,10 @@ class Judge:
                 if isinstance(entry, Published):
                     stream.unpublished_steps = entry.unpublished_steps
                 else:
-                    stream.watch, stream.changed_from = Watch(self.settings, entry.watch), entry.changed_from
+                    stream.tracker, stream.changed_from = (
+                        IncidentTracker(self.settings, entry.tracker),
+                        entry.changed_from,
+                    )
                     self._judged_in[entry.stream] = entry.pool
 
     def loaded(self) -> None:

@@ -1,4 +1,4 @@
-"""The judge's books: every stream's history and the counts, added up from the join's tallies."""
+"""The judge's books: every stream's history and the counts, added up from the join's sum batches."""
 
 from collections import Counter, defaultdict
 
@@ -6,7 +6,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from monitor.arrays import Array
-from monitor.join.batches import INPUT_GAPS, Block, Sighting, Tally
+from monitor.join.batches import INPUT_GAPS, Activity, Block, SumBatch
 from monitor.join.labels import OTHER
 from monitor.join.names import StreamNames
 from monitor.judge.stream import Stream
@@ -20,7 +20,7 @@ _WIDTHS = {name: len(fields) for name, fields in {**FIELDS, "episodes": episodes
 
 
 class Ledger:
-    """Tallies are queued and posted together, so the cost for each stream is paid once however many arrive."""
+    """Sum batches are queued and posted together, so the cost for each stream is paid once however many arrive."""
 
     def __init__(self, settings: Settings) -> None:
         self.streams: dict[str, Stream] = {}
@@ -37,39 +37,43 @@ class Ledger:
     def has_room(self) -> bool:
         return len(self.streams) < self._settings.limits.streams
 
-    def admit(self, tally: Tally) -> Tally:
-        """The tally as it is to be counted: within the limits, and without episodes that no sample would keep."""
-        names = [self.names.resolve(sighting.label.stream, tally.shard) for sighting in tally.sightings]
-        streams = list(map(self._stream_for, names, tally.sightings))
-        sightings = [
-            _relabelled(sighting, stream) for sighting, stream in zip(tally.sightings, streams, strict=True) if stream
+    def admit(self, sum_batch: SumBatch) -> SumBatch:
+        """The sum batch as it is to be counted: within the limits, and without episodes that no sample would keep."""
+        names = [self.names.resolve(activity.label.stream, sum_batch.shard) for activity in sum_batch.activities]
+        streams = list(map(self._stream_for, names, sum_batch.activities))
+        activities = [
+            _relabelled(activity, stream)
+            for activity, stream in zip(sum_batch.activities, streams, strict=True)
+            if stream
         ]
-        counts, blocks = tally.counts, tally.blocks
+        counts, blocks = sum_batch.counts, sum_batch.blocks
         largest = np.array([stream.history.episodes.largest_kept if stream else -1 for stream in streams], np.int64)
         blocks = [
             b.rows((b.periods <= largest.take(b.labels)).nonzero()[0]) if b.table == "episodes" else b for b in blocks
         ]
-        if len(sightings) < len(streams):
+        if len(activities) < len(streams):
             known = largest >= 0
-            seen = zip(names, streams, tally.sightings, strict=True)
-            if any(name and not stream and sighting.has_forecasts for name, stream, sighting in seen):
+            seen = zip(names, streams, sum_batch.activities, strict=True)
+            if any(name and not stream and activity.has_forecasts for name, stream, activity in seen):
                 counts = {**counts, STREAMS_REFUSED: 1}
             blocks = [block.rows(np.flatnonzero(known[block.labels])) for block in blocks]
             blocks = [replace(block, labels=(known.cumsum() - 1)[block.labels]) for block in blocks]
-        return replace(tally, sightings=sightings, blocks=blocks, counts=counts)
+        return replace(sum_batch, activities=activities, blocks=blocks, counts=counts)
 
-    def enter(self, tally: Tally, now_ms: int) -> None:
-        """Add an admitted tally. Its sums reach the histories at the next `post`."""
-        self.counts.update(tally.counts)
-        if tally.counts.get(INPUT_GAPS):
+    def enter(self, sum_batch: SumBatch, now_ms: int) -> None:
+        """Add an admitted sum batch. Its sums reach the histories at the next `post`."""
+        self.counts.update(sum_batch.counts)
+        if sum_batch.counts.get(INPUT_GAPS):
             self.input_lost_ms = now_ms
-        if tally.shard >= 0:
-            self.samples[tally.shard] = tally.sample
-        names = [sighting.label.stream for sighting in tally.sightings]
-        variants = [self.stream(name).note(seen, now_ms) for name, seen in zip(names, tally.sightings, strict=True)]
+        if sum_batch.shard >= 0:
+            self.samples[sum_batch.shard] = sum_batch.sample
+        names = [activity.label.stream for activity in sum_batch.activities]
+        variants = [
+            self.stream(name).note(seen, now_ms) for name, seen in zip(names, sum_batch.activities, strict=True)
+        ]
         numbers = np.array([self._queued_streams.setdefault(n, len(self._queued_streams)) for n in names], np.uint16)
         first_cells = slice_cell(np.array(variants), 0, 0)
-        for block in tally.blocks:
+        for block in sum_batch.blocks:
             cells = block.cells + first_cells.take(block.labels) if block.table == "slices" else block.cells
             self._queued[block.table].append(replace(block, labels=numbers.take(block.labels), cells=cells))
             self._queued_rows += len(cells)
@@ -97,11 +101,11 @@ class Ledger:
                     stream.note_changed(periods[rows].tolist())
         self._queued, self._queued_streams, self._queued_rows = defaultdict(list), {}, 0
 
-    def _stream_for(self, name: str | None, sighting: Sighting) -> Stream | None:
+    def _stream_for(self, name: str | None, activity: Activity) -> Stream | None:
         """Only new forecasts begin a stream, and not the outcomes or the expiry of some that it was refused for."""
         if name is None or name == OTHER:
             return None
-        may_begin = self.has_room and not self.counts[STREAMS_REFUSED] and sighting.has_forecasts
+        may_begin = self.has_room and not self.counts[STREAMS_REFUSED] and activity.has_forecasts
         return self.stream(name) if may_begin else self.streams.get(name)
 
     def stream(self, name: str) -> Stream:
@@ -111,10 +115,10 @@ class Ledger:
         return self.streams[name]
 
 
-def _relabelled(sighting: Sighting, stream: Stream) -> Sighting:
-    label = sighting.label
+def _relabelled(activity: Activity, stream: Stream) -> Activity:
+    label = activity.label
     label = stream.admit(label if label.stream == stream.name else label._replace(stream=stream.name))
-    return sighting if label is sighting.label else replace(sighting, label=label)
+    return activity if label is activity.label else replace(activity, label=label)
 
 
 def _stacked(blocks: list[Block], width: int) -> tuple[Array, Array, Array]:

@@ -22,14 +22,14 @@ def stream_report(
     judge: Judge, stream: Stream, members: Members, now_ms: int, exact: Floats | None = None
 ) -> StreamReport:
     """`members` are those of the stream's pool; `exact` holds one cell for each distinct probability."""
-    history, watch = stream.history, stream.watch
-    ripeness, assessment = watch.ripeness, watch.assess(history, now_ms)
+    history, tracker = stream.history, stream.tracker
+    ripeness, assessment = tracker.ripeness, tracker.assess(history, now_ms)
     overall, window = summarise(history, exact=exact), summarise(history, *window_of(ripeness))
     windows = course(history, window_of(ripeness)[1])
     parts, cause_notices = breakdown(history, ripeness)
-    calibrator, calibrator_notices = judge.steward(stream.pool).report(stream.name, members, judge.registry)
-    for incident in watch.open_incidents:
-        explain(history, incident, ripeness, watch.incidents)
+    calibrator, calibrator_notices = judge.trainer(stream.pool).report(stream.name, members, judge.registry)
+    for incident in tracker.open_incidents:
+        explain(history, incident, ripeness, tracker.incidents)
     report = StreamReport(
         state=assessment.state,
         verdict="",
@@ -40,7 +40,7 @@ def stream_report(
         course=windows,
         deciles=assessment.deciles,
         drifting_deciles=assessment.drifting_deciles,
-        incidents=list(watch.incidents),
+        incidents=list(tracker.incidents),
         warnings=[
             *_stream_notices(judge, stream),
             *assessment.notices,
@@ -98,7 +98,7 @@ def _counts(counts: Counter[str]) -> Counts:
 
 
 def _join_health(stream: Stream) -> JoinHealth:
-    history, ripeness = stream.history, stream.watch.ripeness
+    history, ripeness = stream.history, stream.tracker.ripeness
     ripe_until_ms = None if ripeness.newest is None else (ripeness.newest + 1) * history.step_ms
     times = (ripe_until_ms, history.newest_forecast_ms, history.newest_outcome_ms)
     ripe_until, newest_forecast, newest_outcome = (None if time is None else to_datetime(time) for time in times)
@@ -113,7 +113,7 @@ def _join_health(stream: Stream) -> JoinHealth:
 
 
 def _is_implied(notice: Notice, stream: Stream) -> bool:
-    return notice.code == "unstable_coefficients" and bool(stream.watch.open_incidents)
+    return notice.code == "unstable_coefficients" and bool(stream.tracker.open_incidents)
 
 
 def _stream_notices(judge: Judge, stream: Stream) -> list[Notice]:
@@ -124,7 +124,7 @@ def _stream_notices(judge: Judge, stream: Stream) -> list[Notice]:
             "duplicates. Map id to fields that name one forecast, such as --field id=run_id+ticker."
         )
         notices.append(Notice("ids_not_unique", message))
-    recent = stream.history.by_step(baseline_of(stream.watch.ripeness)[0])[1]
+    recent = stream.history.by_step(baseline_of(stream.tracker.ripeness)[0])[1]
     if unobserved := round(recent["unobserved"].sum()):
         message = (
             f"Outcomes were lost, so the silence of {plural(unobserved, 'forecast')} is not taken for an outcome. "

@@ -7,7 +7,7 @@ import numpy as np
 
 from monitor.arrays import Floats
 from monitor.instants import to_epoch_ms
-from monitor.join.batches import Block, Sighting, Tally
+from monitor.join.batches import Activity, Block, SumBatch
 from monitor.join.labels import OTHER
 from monitor.judge.ledger import Ledger
 from monitor.judge.stream import Stream
@@ -36,11 +36,11 @@ class StepTotals:
             totals.sums.update(((name, step), sums) for step, sums in zip(steps.tolist(), values.T, strict=True))
         return totals
 
-    def add(self, tally: Tally) -> None:
-        for block in (block for block in tally.blocks if block.table == "steps"):
+    def add(self, sum_batch: SumBatch) -> None:
+        for block in (block for block in sum_batch.blocks if block.table == "steps"):
             fields = slice(block.first_field, block.first_field + len(block.values))
             for label, step, sums in zip(block.labels.tolist(), block.periods.tolist(), block.values.T, strict=True):
-                self.sums[tally.sightings[label].label.stream, step][fields] += sums
+                self.sums[sum_batch.activities[label].label.stream, step][fields] += sums
 
     def by_period(self, field: str, period_ms: int, name_of: Callable[[str], str]) -> Counter[tuple[str, int]]:
         found: Counter[tuple[str, int]] = Counter()
@@ -59,12 +59,14 @@ def shortfall(had: StepTotals, relearned: StepTotals, name_of: Callable[[str], s
     return round(sum(lost.values())), days, round((waiting - (new_forecasts - pairs)).total())
 
 
-def from_published(settings: Settings, report: Report, history_of: Callable[[str], History | None]) -> Iterator[Tally]:
-    """Tallies that bring back the counts, and each stream's sums by step and bin, from what the judge published."""
+def from_published(
+    settings: Settings, report: Report, history_of: Callable[[str], History | None]
+) -> Iterator[SumBatch]:
+    """Sum batches that bring back the counts, and each stream's sums by step and bin, from what the judge published."""
     counts = {name: n for name in report.counts.__struct_fields__ if isinstance(n := getattr(report.counts, name), int)}
     counts |= {f"predictions:{reason}": n for reason, n in report.counts.rejected_predictions.items()}
     counts |= {f"outcomes:{reason}": n for reason, n in report.counts.rejected_outcomes.items()}
-    yield Tally(counts=counts)
+    yield SumBatch(counts=counts)
     for name, published in report.streams.items():
         if (history := history_of(name)) and published.join.newest_forecast:
             stream = Stream(name, settings)
@@ -72,18 +74,18 @@ def from_published(settings: Settings, report: Report, history_of: Callable[[str
             times = published.join.newest_forecast, published.join.newest_outcome
             forecast_ms, outcome_ms = (None if at is None else to_epoch_ms(at) for at in times)
             stream.note(
-                Sighting(Label(name, published.calibrator.pool, "", "", ""), first_ms, forecast_ms, outcome_ms), 0
+                Activity(Label(name, published.calibrator.pool, "", "", ""), first_ms, forecast_ms, outcome_ms), 0
             )
             stream.history.tables |= {"cells": history.cells, "steps": history.steps}
-            yield stream.as_tally()
+            yield stream.as_sum_batch()
 
 
-def settle_waiting(settings: Settings, ledger: Ledger, shards: Iterable[Tally]) -> Iterator[Tally]:
-    """Tallies that make the judge wait for just the forecasts that the shards hold, given as `Shard.waiting`."""
+def settle_waiting(settings: Settings, ledger: Ledger, shards: Iterable[SumBatch]) -> Iterator[SumBatch]:
+    """Sum batches that make the judge wait for just the forecasts that the shards hold, given as `Shard.waiting`."""
     held, pending = StepTotals(settings.time.step), 0
-    for tally in shards:
-        held.add(tally)
-        pending += tally.counts.get("pending", 0)
+    for sum_batch in shards:
+        held.add(sum_batch)
+        pending += sum_batch.counts.get("pending", 0)
     surplus: dict[str, dict[int, Floats]] = defaultdict(lambda: defaultdict(lambda: np.zeros(2)))
     for sign, totals in ((1, StepTotals.of(ledger, settings.time.step)), (-1, held)):
         for (name, step), sums in totals.sums.items():
@@ -91,7 +93,7 @@ def settle_waiting(settings: Settings, ledger: Ledger, shards: Iterable[Tally]) 
     # Where silence is an outcome, the steps that lose their waiting forecasts are left with one class.
     fate = "expired" if settings.join.missing_outcome is None else "unobserved"
     lost = ledger.counts["pending"] - pending
-    yield Tally(counts={"pending": -lost, fate: max(lost, 0), "predictions": max(-lost, 0)})
+    yield SumBatch(counts={"pending": -lost, fate: max(lost, 0), "predictions": max(-lost, 0)})
     for name in surplus.keys() & ledger.streams.keys():
         if steps := [step for step, sums in surplus[name].items() if abs(sums[0]) >= 0.5]:
             values = np.zeros((len(_STEPS), len(steps)))
@@ -100,4 +102,6 @@ def settle_waiting(settings: Settings, ledger: Ledger, shards: Iterable[Tally]) 
             values[_UNOBSERVED] = np.maximum(-values[_WAITING], 0) * (fate == "unobserved")
             zeros = np.zeros(len(steps), np.uint16)
             label = Label(name, OTHER, *ledger.streams[name].history.variants[0])
-            yield Tally(sightings=[Sighting(label)], blocks=[Block("steps", 0, zeros, np.array(steps), zeros, values)])
+            yield SumBatch(
+                activities=[Activity(label)], blocks=[Block("steps", 0, zeros, np.array(steps), zeros, values)]
+            )

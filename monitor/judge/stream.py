@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from monitor.drift.incidents import Watch
+from monitor.drift.incidents import IncidentTracker
 from monitor.drift.ripeness import WINDOW_STEPS
-from monitor.join.batches import Block, Sighting, Tally
+from monitor.join.batches import Activity, Block, SumBatch
 from monitor.join.labels import OTHER, Vocabulary
 from monitor.records.rows import Label
 from monitor.settings import Settings
@@ -18,7 +18,7 @@ class Stream:
     def __init__(self, name: str, settings: Settings) -> None:
         self.name, self.pool = name, name
         self.history = History(int(settings.time.step))
-        self.watch = Watch(settings)
+        self.tracker = IncidentTracker(settings)
         self.reused_ids = 0
         self.arrived_ms = 0  # when the judge last heard of it
         self.changed_from: int | None = None  # the earliest step that changed since the last decision
@@ -47,18 +47,18 @@ class Stream:
         self.needs_room = self._vocabulary.is_filling_up and self._made_room_at_step != self.newest_step
         return label
 
-    def note(self, sighting: Sighting, now_ms: int) -> int:
+    def note(self, activity: Activity, now_ms: int) -> int:
         """Take in an admitted label's times, and return the number of its variant."""
-        history, label = self.history, sighting.label
-        number = self._number_of(Variant(*label[2:]), sighting.first_forecast_ms or now_ms)
-        if (newest := sighting.newest_forecast_ms) is not None and (
+        history, label = self.history, activity.label
+        number = self._number_of(Variant(*label[2:]), activity.first_forecast_ms or now_ms)
+        if (newest := activity.newest_forecast_ms) is not None and (
             history.newest_forecast_ms is None or newest >= history.newest_forecast_ms
         ):
             history.newest_forecast_ms = newest
             self.pool = self.pool if label.pool == OTHER else label.pool
-        if (resolved := sighting.newest_outcome_ms) is not None:
+        if (resolved := activity.newest_outcome_ms) is not None:
             history.newest_outcome_ms = max(resolved, history.newest_outcome_ms or resolved)
-        self.reused_ids += sighting.reused_ids
+        self.reused_ids += activity.reused_ids
         if newest is not None or resolved is not None:
             self.arrived_ms = max(self.arrived_ms, now_ms)
         return number
@@ -87,12 +87,12 @@ class Stream:
         history.slices.add(steps, slice_cell(numbers[variants], execution, decile), values)
         self.needs_room, self._made_room_at_step = False, self.newest_step
 
-    def as_tally(self) -> Tally:
-        """The whole history, as the one tally that rebuilds it."""
+    def as_sum_batch(self) -> SumBatch:
+        """The whole history, as the one sum batch that rebuilds it."""
         history, episodes = self.history, self.history.episodes
         newest = history.newest_forecast_ms, history.newest_outcome_ms
-        sightings = [
-            Sighting(Label(self.name, self.pool, *variant), first_seen, *newest, 0 if i else self.reused_ids)
+        activities = [
+            Activity(Label(self.name, self.pool, *variant), first_seen, *newest, 0 if i else self.reused_ids)
             for i, (variant, first_seen) in enumerate(zip(history.variants, history.first_seen_ms, strict=True))
         ]
         tables = {name: table.rows() for name, table in history.tables.items()}
@@ -102,13 +102,13 @@ class Stream:
             for name, (periods, cells, values) in tables.items()
         ]
         for block in blocks:
-            if block.table == "slices":  # by sighting, so that a stream with variants of its own can take them too
+            if block.table == "slices":  # by activity, so that a stream with variants of its own can take them too
                 variants, execution, decile = slice_parts(tables["slices"][1])
                 block.labels, block.cells = (
                     variants.astype(np.uint16),
                     slice_cell(0, execution, decile).astype(np.uint16),
                 )
-        return Tally(sightings=sightings, blocks=blocks)
+        return SumBatch(activities=activities, blocks=blocks)
 
     @property
     def newest_step(self) -> int:

@@ -27,7 +27,7 @@ from monitor.kafka.runtime.admission import ensure_start
 from monitor.kafka.runtime.agreement import DisagreementError
 from monitor.kafka.runtime.loop import Context, Loop, Task
 from monitor.kafka.runtime.memory import MemoryTrimmer
-from monitor.kafka.runtime.published import Board
+from monitor.kafka.runtime.published import ReportStore
 from monitor.kafka.runtime.start import Start
 from monitor.kafka.tasks.intake import Intake
 from monitor.kafka.tasks.joining import Joining
@@ -52,7 +52,7 @@ class Worker:
     def __init__(self, settings: Settings) -> None:
         self.stopping = Event()
         self._settings = settings
-        self._board = Board(settings)
+        self._reports = ReportStore(settings)
         self._live = Vitals(turned_at=time.time(), restoring=True)
         self._tasks: list[Task] = []
         self._threads: list[Thread] = []
@@ -77,7 +77,7 @@ class Worker:
         admin, context = reached
         self._live.waiting = None
         self._pipe.send_bytes(wire.pack((settings.brokers, context.layout, context.start)))
-        self._tasks = [Intake(context), Joining(context, self._board), Judging(context)]
+        self._tasks = [Intake(context), Joining(context, self._reports), Judging(context)]
         self._threads = [_in_background(Loop(task, self.stopping).run, task.name) for task in self._tasks]
         self._threads.append(_in_background(self._follow_reports, "reports"))
         _in_background(lambda: self._probe(admin), "probe")
@@ -138,20 +138,20 @@ class Worker:
         self._child.kill()
 
     def report(self) -> Report:
-        return self._board.report()
+        return self._reports.report()
 
     def history(self, stream: str) -> History | None:
-        return self._board.history(stream)
+        return self._reports.history(stream)
 
     def has_report(self) -> bool:
-        return self._board.is_complete
+        return self._reports.is_complete
 
     def vitals(self) -> dict[str, Vitals]:
         broker_up = time.monotonic() - self._broker_seen_at < 3 * _PROBE_SECONDS
         loops = {Live.name: self._live, **{task.name: task.vitals for task in self._tasks}}
         loops = {name: replace(vitals, broker_up=broker_up) for name, vitals in loops.items()}
         if Judging.name in loops:
-            loops[Judging.name].restoring |= not self._board.is_complete
+            loops[Judging.name].restoring |= not self._reports.is_complete
         return loops
 
     def _follow_reports(self) -> None:
@@ -159,8 +159,8 @@ class Worker:
         with closing(Tail(self._settings, topics.reports, topics.history)) as tail:
             while not self.stopping.is_set():
                 for message in tail.poll(0.5):
-                    self._board.take(message)
-                self._board.is_complete = tail.has_reached_end
+                    self._reports.take(message)
+                self._reports.is_complete = tail.has_reached_end
 
     def _probe(self, admin: AdminClient) -> None:
         while True:

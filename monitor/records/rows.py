@@ -22,7 +22,7 @@ LONGEST_TEXT = 200
 # What the join keeps about any row: the 128-bit hash of its key; when it last moved, in epoch seconds of Kafka
 # time; its sampling level; its state; whether it was acted on; and whether its time was stated or is Kafka's.
 _SHARED = [
-    *[("key", "<u8"), ("key_low", "<u8"), ("touched", "<u4"), ("level", "<u2")],
+    *[("key", "<u8"), ("key_low", "<u8"), ("updated_s", "<u4"), ("level", "<u2")],
     *[("state", "u1"), ("execution", "u1"), ("stated", "?")],
 ]
 FORECAST = np.dtype(

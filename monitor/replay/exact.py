@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from monitor.arrays import Array, Floats, Ints
-from monitor.join.batches import Parcel, Tally
+from monitor.join.batches import RowBatch, SumBatch
 from monitor.join.rowstore import RowStore
 from monitor.join.shard import WAITING, Shard
 from monitor.records.rows import FORECAST, OUTCOME, Label
@@ -62,27 +62,27 @@ class _CountedEpisodes(EpisodeSample):
 
 
 class _LogStore(RowStore):
-    """For a log, whose replay leaves `touched` at 0 in each row whose key comes only once on a side.
+    """For a log, whose replay leaves `updated_s` at 0 in each row whose key comes only once on a side.
 
     Such a row repeats no other, and is forgotten as soon as it has its other half.
     """
 
     def add(self, rows: Array) -> None:
         if np.count_nonzero(is_done := rows["state"] != WAITING):
-            rows = rows.compress(~is_done | (rows["touched"] != 0))
+            rows = rows.compress(~is_done | (rows["updated_s"] != 0))
         super().add(rows)
 
     def find(self, wanted: Array, same_ident: bool = False) -> tuple[Ints, Ints, Array]:
-        is_new = same_ident and not np.count_nonzero(wanted["touched"])
+        is_new = same_ident and not np.count_nonzero(wanted["updated_s"])
         return super().find(wanted[:0] if is_new else wanted, same_ident)
 
-    def update(self, slots: Ints, state: int | Array, touched: int | Array) -> None:
-        if isinstance(touched, np.ndarray):  # they have been paired
-            kept = touched != 0
+    def update(self, slots: Ints, state: int | Array, updated_s: int | Array) -> None:
+        if isinstance(updated_s, np.ndarray):  # they have been paired
+            kept = updated_s != 0
             self.forget(slots[~kept])
-            slots, touched = slots[kept], touched[kept]
+            slots, updated_s = slots[kept], updated_s[kept]
         if len(slots):
-            super().update(slots, state, touched)
+            super().update(slots, state, updated_s)
 
 
 class ExactShard(Shard):
@@ -99,13 +99,13 @@ class ExactShard(Shard):
         # The bits of a positive float sort as it does, and the sign bit is free to make room for the outcome.
         self._pairs.add(self.labels, label, p.view(np.uint64) << 1 | y.astype(np.uint64), weight[0] < 0)
 
-    def process(self, parcels: Sequence[Parcel], now_ms: int) -> Tally:
-        tally = super().process(parcels, now_ms)
-        for block in tally.blocks:
+    def process(self, row_batches: Sequence[RowBatch], now_ms: int) -> SumBatch:
+        sum_batch = super().process(row_batches, now_ms)
+        for block in sum_batch.blocks:
             if block.table == "episodes":
-                labels = [sighting.label for sighting in tally.sightings]
+                labels = [activity.label for activity in sum_batch.activities]
                 self._episodes.add(labels, block.labels, block.periods, block.values[0, 0] < 0)
-        return tally
+        return sum_batch
 
     def count_episodes(self, stream: str, history: History) -> None:
         episodes = self._episodes.pop_sorted(stream)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from monitor.arrays import Floats, Ints
 from monitor.calibration.registry import Registry
 from monitor.calibration.serving import Calibrate
-from monitor.join.batches import Mark, Parcel
+from monitor.join.batches import RowBatch, Watermark
 from monitor.join.shard import Shard
 from monitor.judge.judge import Judge
 from monitor.judge.report import report_without_streams, stream_report
@@ -23,26 +23,26 @@ class Pipeline:
         self.calibrate = Calibrate(self.registry)
         self.shard = Shard(settings)
         self.judge = Judge(settings, self.registry, journal=False)
-        self._parcels: list[Parcel] = []
+        self._row_batches: list[RowBatch] = []
 
     def forecasts(self, batch: Rows, arrived_ms: int = 0) -> tuple[Floats, Ints]:
         """The calibrated probabilities and versions that are served."""
         served = self.calibrate.serve(batch)
-        self._parcels += self.calibrate.parcels(batch, "predictions", arrived_ms)
+        self._row_batches += self.calibrate.row_batches(batch, "predictions", arrived_ms)
         return served
 
     def outcomes(self, batch: Rows, arrived_ms: int = 0) -> None:
-        self._parcels += self.calibrate.parcels(batch, "outcomes", arrived_ms)
+        self._row_batches += self.calibrate.row_batches(batch, "outcomes", arrived_ms)
 
     def advance(self, now_ms: int, expire: bool = False, everything: bool = False) -> None:
         """Join and judge what was given. With `expire`, the join's clock moves to `now_ms` too.
 
         Only pools whose sums changed are judged, unless `everything` is set.
         """
-        parcels, self._parcels = self._parcels, []
+        row_batches, self._row_batches = self._row_batches, []
         if expire:
-            parcels.append(Parcel(marks=[Mark("clock", 0, 1, now_ms, caught_up=True)], sources=1))
-        self.judge.absorb(self.shard.process(parcels, now_ms), now_ms)
+            row_batches.append(RowBatch(watermarks=[Watermark("clock", 0, 1, now_ms, caught_up=True)], sources=1))
+        self.judge.absorb(self.shard.process(row_batches, now_ms), now_ms)
         for stage in (self.shard, self.judge):
             if stage.needs_compaction:
                 stage.compact()

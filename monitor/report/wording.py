@@ -54,7 +54,7 @@ def worst_first(report: Report) -> list[tuple[str, StreamReport]]:
     return sorted(report.streams.items(), key=rank)
 
 
-def tally(report: Report) -> dict[str, int]:
+def count_standings(report: Report) -> dict[str, int]:
     """How many streams have each standing, worst first."""
     counts = Counter(standing(stream) for stream in report.streams.values())
     return {name: counts[name] for name in STANDINGS if counts[name]}

@@ -60,18 +60,18 @@ class Event(Struct, array_like=True):
 # The rows topic and the join's changelog
 
 
-class Mark(Struct, array_like=True):
+class Watermark(Struct, array_like=True):
     source: str
     time_ms: int
     caught_up: bool
 
 
-class Parcel(Struct):
+class RowBatch(Struct):
     forecasts: ndarray
     outcomes: ndarray
     labels: list[Label]
     counts: dict[str, int]
-    marks: list[Mark]
+    marks: list[Watermark]
     sources: int
 
 
@@ -101,7 +101,7 @@ class Block(Struct, array_like=True):
     values: ndarray
 
 
-class Sighting(Struct, array_like=True):
+class Activity(Struct, array_like=True):
     label: Label
     first_forecast_ms: int | None
     newest_forecast_ms: int | None
@@ -109,9 +109,9 @@ class Sighting(Struct, array_like=True):
     reused_ids: int
 
 
-class Tally(Struct):
+class SumBatch(Struct):
     shard: int
-    sightings: list[Sighting]
+    sightings: list[Activity]
     blocks: list[Block]
     counts: dict[str, int]
     sample: float
@@ -145,7 +145,7 @@ class Incident(Struct):
     changes: list[Change]
 
 
-class Spell(Struct):
+class Excursion(Struct):
     onset: int
     paged: int
     incident: Incident | None
@@ -154,8 +154,8 @@ class Spell(Struct):
     is_fresh_start: bool
 
 
-class WatchState(Struct):
-    spells: list[Spell]
+class TrackerState(Struct):
+    spells: list[Excursion]
     judged_until: int | None
     changed_from: int | None
 
@@ -236,7 +236,7 @@ class Creep(Struct, array_like=True):
     curves: list[Curve]
 
 
-class StewardState(Struct):
+class TrainerState(Struct):
     method: str
     refit: Refit
     members: dict[str, Member]
@@ -252,13 +252,13 @@ class StewardState(Struct):
 
 
 class Entered(Struct, array_like=True, tag=1):
-    tally: Tally
+    tally: SumBatch
     now_ms: int
 
 
-class Watched(Struct, array_like=True, tag=2):
+class Tracked(Struct, array_like=True, tag=2):
     stream: str
-    watch: WatchState
+    watch: TrackerState
     pool: str
     changed_from: int | None
 
@@ -270,10 +270,10 @@ class Published(Struct, array_like=True, tag=3):
 
 class Learned(Struct, array_like=True, tag=4):
     pool: str
-    steward: StewardState
+    steward: TrainerState
 
 
-Journal = list[Entered | Watched | Published | Learned]
+Journal = list[Entered | Tracked | Published | Learned]
 
 
 # The history topic
@@ -288,9 +288,9 @@ class StepSums(Struct, array_like=True):
 SHAPES = {
     "Start": Start,
     "Event": Event,
-    "Parcel": Parcel,
+    "RowBatch": RowBatch,
     "ShardChanges": ShardChanges,
-    "Tally": Tally,
+    "SumBatch": SumBatch,
     "Journal": Journal,
     "StepSums": StepSums,
 }

@@ -7,11 +7,11 @@ from msgspec import Struct
 from numpy import ndarray
 
 from monitor.storage import format1
-from monitor.storage.format1 import Block, Change, Label, Learned, Published, RowChanges, Sighting
+from monitor.storage.format1 import Activity, Block, Change, Label, Learned, Published, RowChanges
 
-# What the arrays hold. Format 1 had the same, but for the last field of `steps`.
+# What the arrays hold. Format 1 called `updated_s` `touched`, and lacked the last field of `steps`.
 _ROW = [
-    *[("key", "<u8"), ("key_low", "<u8"), ("touched", "<u4"), ("level", "<u2")],
+    *[("key", "<u8"), ("key_low", "<u8"), ("updated_s", "<u4"), ("level", "<u2")],
     *[("state", "|u1"), ("execution", "|u1"), ("stated", "|b1")],
 ]
 FORECAST_ROW = [
@@ -88,7 +88,7 @@ class Deletion(Struct):
     shards: set[int]
 
 
-class Mark(Struct, array_like=True):
+class Watermark(Struct, array_like=True):
     source: str
     partition: int
     partitions: int
@@ -96,12 +96,12 @@ class Mark(Struct, array_like=True):
     caught_up: bool
 
 
-class Parcel(Struct):
+class RowBatch(Struct):
     forecasts: ndarray
     outcomes: ndarray
     labels: list[Label]
     counts: dict[str, int]
-    marks: list[Mark]
+    watermarks: list[Watermark]
     sources: int
     outcomes_lost_until_ms: int
     deletion: Deletion | None
@@ -115,9 +115,9 @@ class ShardChanges(Struct, array_like=True):
     outcomes_lost_until_ms: int
 
 
-class Tally(Struct):
+class SumBatch(Struct):
     shard: int
-    sightings: list[Sighting]
+    activities: list[Activity]
     blocks: list[Block]
     counts: dict[str, int]
     sample: float
@@ -142,7 +142,7 @@ class Incident(Struct):
     changes: list[Change]
 
 
-class Spell(Struct):
+class Excursion(Struct):
     onset: int
     paged: int
     incident: Incident | None
@@ -151,20 +151,20 @@ class Spell(Struct):
     is_fresh_start: bool
 
 
-class WatchState(Struct):
-    spells: list[Spell]
+class TrackerState(Struct):
+    excursions: list[Excursion]
     judged_until: int | None
     changed_from: int | None
 
 
 class Entered(Struct, array_like=True, tag=1):
-    tally: Tally
+    sum_batch: SumBatch
     now_ms: int
 
 
-class Watched(Struct, array_like=True, tag=2):
+class Tracked(Struct, array_like=True, tag=2):
     stream: str
-    watch: WatchState
+    tracker: TrackerState
     pool: str
     changed_from: int | None
 
@@ -179,7 +179,7 @@ class StreamNames(Struct, array_like=True, tag=6):
 
 
 class Journal(Struct, array_like=True):
-    entries: list[Entered | Watched | Published | Learned | Forgotten | StreamNames]
+    entries: list[Entered | Tracked | Published | Learned | Forgotten | StreamNames]
 
 
 # Backup files
@@ -206,9 +206,9 @@ class Manifest(Struct):
 SHAPES = format1.SHAPES | {
     "Start": Start,
     "Positions": Positions,
-    "Parcel": Parcel,
+    "RowBatch": RowBatch,
     "ShardChanges": ShardChanges,
-    "Tally": Tally,
+    "SumBatch": SumBatch,
     "Journal": Journal,
     "Copy": Copy,
     "Manifest": Manifest,

@@ -5,7 +5,9 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
+from monitor.arrays import Array
 from monitor.storage import format1, format2
 
 
@@ -42,27 +44,34 @@ def _start(old: format1.Start) -> format2.Start:
     )
 
 
-def _parcel(old: format1.Parcel) -> format2.Parcel:
-    """Without its marks, which only tell the time. New ones come every few seconds."""
-    return format2.Parcel(old.forecasts, old.outcomes, old.labels, old.counts, [], 0, 0, None)
+def _rows(old: Array) -> Array:
+    return old.view([("updated_s" if name == "touched" else name, *rest) for name, *rest in old.dtype.descr])
+
+
+def _row_batch(old: format1.RowBatch) -> format2.RowBatch:
+    """Without its watermarks, which only tell the time. New ones come every few seconds."""
+    return format2.RowBatch(_rows(old.forecasts), _rows(old.outcomes), old.labels, old.counts, [], 0, 0, None)
 
 
 def _shard_changes(old: format1.ShardChanges) -> format2.ShardChanges:
-    return format2.ShardChanges(old.labels, old.forecasts, old.outcomes, old.level, 0)
+    forecasts, outcomes = (replace(changes, added=_rows(changes.added)) for changes in (old.forecasts, old.outcomes))
+    return format2.ShardChanges(old.labels, forecasts, outcomes, old.level, 0)
 
 
-def _tally(old: format1.Tally) -> format2.Tally:
+def _sum_batch(old: format1.SumBatch) -> format2.SumBatch:
     order = None if old.accept is None else format2.Order("accept", old.accept, "", 0)
-    return format2.Tally(old.shard, old.sightings, old.blocks, old.counts, old.sample, old.behind, order)
+    return format2.SumBatch(old.shard, old.sightings, old.blocks, old.counts, old.sample, old.behind, order)
 
 
 def _journal(old: format1.Journal) -> format2.Journal:
     journal = format2.Journal([])
     for entry in old:
         if isinstance(entry, format1.Entered):
-            journal.entries.append(format2.Entered(_tally(entry.tally), entry.now_ms))
-        elif isinstance(entry, format1.Watched):
-            journal.entries.append(msgspec.convert(msgspec.to_builtins(entry), format2.Watched))
+            journal.entries.append(format2.Entered(_sum_batch(entry.tally), entry.now_ms))
+        elif isinstance(entry, format1.Tracked):
+            excursions = msgspec.convert(msgspec.to_builtins(entry.watch.spells), list[format2.Excursion])
+            state = format2.TrackerState(excursions, entry.watch.judged_until, entry.watch.changed_from)
+            journal.entries.append(format2.Tracked(entry.stream, state, entry.pool, entry.changed_from))
         else:
             journal.entries.append(entry)
     return journal
@@ -77,9 +86,9 @@ def _step_sums(old: format1.StepSums) -> format1.StepSums:
 MIGRATIONS: dict[int, dict[str, Callable[[Any], Any]]] = {
     1: {
         "Start": _start,
-        "Parcel": _parcel,
+        "RowBatch": _row_batch,
         "ShardChanges": _shard_changes,
-        "Tally": _tally,
+        "SumBatch": _sum_batch,
         "Journal": _journal,
         "StepSums": _step_sums,
     },

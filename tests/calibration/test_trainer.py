@@ -6,7 +6,7 @@ from bench.recalibration.product import Pool, serve
 from monitor.calibration.audit_log import promotions
 from monitor.calibration.orders import order
 from monitor.calibration.refit import LARGEST_MOVE
-from monitor.calibration.trainer import Steward, StewardState
+from monitor.calibration.trainer import Trainer, TrainerState
 from monitor.drift.ripeness import Ripeness
 from monitor.settings import DAY_MS
 from monitor.storage import wire
@@ -37,7 +37,7 @@ def play(pool, steps, **streams):
 
 
 def report(pool, step, name="stream", **streams):
-    found, notices = pool.steward.report(name, at(step, **streams), pool.registry)
+    found, notices = pool.trainer.report(name, at(step, **streams), pool.registry)
     return found, {notice.code: notice.message for notice in notices}
 
 
@@ -53,16 +53,16 @@ def test_a_replay_can_be_put_off_and_a_new_step_is_not():
     members = at(59, stream=history(OVERCONFIDENT, days=61))
     prompt, patient = Pool(), Pool()
 
-    assert patient.steward.update(members, patient.registry, 0, 0, may_replay=False) == []
-    assert "Waiting its turn" in patient.steward.report("stream", members, patient.registry)[0].status
+    assert patient.trainer.update(members, patient.registry, 0, 0, may_replay=False) == []
+    assert "Waiting its turn" in patient.trainer.report("stream", members, patient.registry)[0].status
     for pool in (prompt, patient):
-        assert len(pool.steward.update(members, pool.registry, 0, None)) == 1
-        assert (pool.steward.awaits_replay, pool.steward.replayed_steps) == (False, 60)
+        assert len(pool.trainer.update(members, pool.registry, 0, None)) == 1
+        assert (pool.trainer.awaits_replay, pool.trainer.replayed_steps) == (False, 60)
 
     members = at(60, stream=members["stream"][0])
-    prompt.steward.update(members, prompt.registry, 0, 60)
-    patient.steward.update(members, patient.registry, 0, 60, may_replay=False)
-    assert wire.pack(patient.steward.saved()) == wire.pack(prompt.steward.saved())
+    prompt.trainer.update(members, prompt.registry, 0, 60)
+    patient.trainer.update(members, patient.registry, 0, 60, may_replay=False)
+    assert wire.pack(patient.trainer.saved()) == wire.pack(prompt.trainer.saved())
 
 
 @pytest.mark.parametrize("method", ["adaptive", "isotonic", "platt"])
@@ -127,7 +127,7 @@ def test_the_adaptive_method_moves_in_small_steps():
 
 def test_a_classic_table_is_blended_for_its_first_week():
     pool, stream = Pool(method="isotonic"), history(OVERCONFIDENT)
-    refit = pool.steward._state.refit
+    refit = pool.trainer._state.refit
     play(pool, range(7), stream=stream)
     fitted = refit.learner.candidate.table()(P)
     assert len(play(pool, range(7, 14), stream=stream)) == 1
@@ -141,7 +141,7 @@ def test_a_classic_table_is_blended_for_its_first_week():
 def test_isotonic_is_platt_under_200_pairs(volume, is_isotonic):
     pool = Pool(method="isotonic")
     play(pool, [0], stream=history(OVERCONFIDENT, 1, volume))
-    assert bool(pool.steward.saved().refit.learner.candidate.points) == is_isotonic
+    assert bool(pool.trainer.saved().refit.learner.candidate.points) == is_isotonic
 
 
 def test_method_none_publishes_nothing():
@@ -161,9 +161,9 @@ def test_a_backfill_is_learned_and_one_late_pair_is_not_replayed():
     add_counts(stream, P, *counts(OVERCONFIDENT, 100))
     assert len(pool.update(at(100, stream=stream), 0, changed_from=0)) == 1
     assert error(pool.table(), OVERCONFIDENT) < 0.02
-    revision = pool.steward.revision
+    revision = pool.trainer.revision
     add_counts(stream, P[:1], [[1]], [[1]], first_step=3)
-    assert not pool.update(at(100, stream=stream), 0, changed_from=3) and pool.steward.revision == revision
+    assert not pool.update(at(100, stream=stream), 0, changed_from=3) and pool.trainer.revision == revision
 
 
 @pytest.mark.parametrize("method", ["adaptive", "isotonic"])
@@ -172,14 +172,14 @@ def test_a_restart_changes_nothing(method):
     records = []
     for step in range(60):
         records += play(restarted, [step], stream=stream)
-        saved = wire.unpack(wire.pack(restarted.steward.saved()), StewardState)
-        restarted.steward = Steward("pool", restarted.settings, saved)
+        saved = wire.unpack(wire.pack(restarted.trainer.saved()), TrainerState)
+        restarted.trainer = Trainer("pool", restarted.settings, saved)
     assert records == play(steady, range(60), stream=stream) != []
 
 
-def test_the_steward_does_not_need_to_see_its_own_records():
+def test_the_trainer_does_not_need_to_see_its_own_records():
     stream, pool, deaf = history(OVERCONFIDENT), Pool(), Pool()
-    unheard = [r for step in range(60) for r in deaf.steward.update(at(step, stream=stream), deaf.registry, 0, None)]
+    unheard = [r for step in range(60) for r in deaf.trainer.update(at(step, stream=stream), deaf.registry, 0, None)]
     assert unheard == [record for step in range(60) for record in pool.update(at(step, stream=stream))]
 
 
@@ -287,7 +287,7 @@ def test_a_new_pool_starts_from_its_streams_last_calibrator(pinned):
     play(pool, range(30), stream=history(OVERCONFIDENT))
     if pinned:
         give(pool, "pin")
-    heir = Steward("heir", pool.settings)
+    heir = Trainer("heir", pool.settings)
     (record,) = heir.inherit("pool", pool.registry, 0, "stream")
     assert not heir.inherit("pool", pool.registry, 0, "stream")
     pool.registry.apply(*record)

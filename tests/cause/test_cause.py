@@ -32,7 +32,7 @@ def test_an_audit_warns_of_selection_that_only_the_outcomes_reveal():
     assert "only executed forecasts get outcomes" in stream["verdict"]
 
 
-def spell(history, start, stop, rate, n=200, **variant):
+def excursion(history, start, stop, rate, n=200, **variant):
     """`n` forecasts of 0.75 a day, of which exactly `rate` come true."""
     return add_pairs(history, np.arange(start, stop), 0.75, rate * n, n, variant=Variant(**variant), slots=False)
 
@@ -46,71 +46,71 @@ def explained(history, onset=100, earlier=()):
 
 @pytest.fixture
 def history():
-    return spell(History(DAY_MS), 0, 100, 0.75, model="m1", prompt="good")
+    return excursion(History(DAY_MS), 0, 100, 0.75, model="m1", prompt="good")
 
 
 def test_a_prompt_edit_is_to_be_rolled_back_even_where_the_onset_is_misjudged(history):
-    incident = explained(spell(history, 100, 120, 0.6, model="m1", prompt="bad"), onset=96)
+    incident = explained(excursion(history, 100, 120, 0.6, model="m1", prompt="bad"), onset=96)
     assert incident.cause == "prompt_edit"
     assert "Roll the prompt back to 'good' rather than recalibrate" in incident.advice
     assert [(change.before, change.after) for change in incident.changes] == [("good", "bad")]
 
 
 def test_the_first_bad_edit_is_blamed_and_not_its_heirs(history):
-    spell(history, 100, 103, 0.6, model="m1", prompt="bad")
-    assert "back to 'good'" in explained(spell(history, 103, 120, 0.6, model="m1", prompt="later")).advice
+    excursion(history, 100, 103, 0.6, model="m1", prompt="bad")
+    assert "back to 'good'" in explained(excursion(history, 103, 120, 0.6, model="m1", prompt="later")).advice
 
 
 def test_an_edit_that_was_rolled_back_already(history):
-    spell(history, 100, 110, 0.6, model="m1", prompt="bad")
-    incident = explained(spell(history, 110, 115, 0.75, model="m1", prompt="good"))
+    excursion(history, 100, 110, 0.6, model="m1", prompt="bad")
+    incident = explained(excursion(history, 110, 115, 0.75, model="m1", prompt="good"))
     assert incident.cause == "prompt_edit" and "rolled back on 1970-04-21" in incident.advice
 
 
 def test_a_model_and_a_prompt_changed_together_are_both_named(history):
-    incident = explained(spell(history, 100, 120, 0.6, model="m2", prompt="bad"))
+    incident = explained(excursion(history, 100, 120, 0.6, model="m2", prompt="bad"))
     assert incident.cause == "model_change"
     assert all(words in incident.advice for words in ("'m2'", "'bad'", "cannot tell"))
 
 
 def test_an_edit_made_after_the_drift_began_is_named_but_not_blamed(history):
-    spell(history, 100, 105, 0.6, model="m1", prompt="good")
-    incident = explained(spell(history, 105, 120, 0.6, model="m1", prompt="fix"))
+    excursion(history, 100, 105, 0.6, model="m1", prompt="good")
+    incident = explained(excursion(history, 105, 120, 0.6, model="m1", prompt="fix"))
     assert (incident.cause, len(incident.changes)) == ("unexplained", 1)
     assert "calmon retest" in incident.advice
 
 
 def test_a_canary_that_drifts_with_the_old_model_is_not_blamed(history):
-    spell(history, 100, 120, 0.6, model="m1", prompt="good")
-    assert explained(spell(history, 100, 120, 0.6, n=40, model="m2", prompt="good")).cause == "unexplained"
+    excursion(history, 100, 120, 0.6, model="m1", prompt="good")
+    assert explained(excursion(history, 100, 120, 0.6, n=40, model="m2", prompt="good")).cause == "unexplained"
 
 
 def test_coverage_that_falls_at_the_onset_is_selection_with_no_executed_flag(history):
     variant = Variant("m1", "good")
     add_forecasts(history, np.arange(100, 120), 0.75, 100, variant=variant, execution=EXECUTION_UNKNOWN)
-    incident = explained(spell(history, 100, 120, 0.6, n=100, model="m1", prompt="good"))
+    incident = explained(excursion(history, 100, 120, 0.6, n=100, model="m1", prompt="good"))
     assert incident.cause == "selection" and "100% did before, 50% since" in incident.advice
 
 
 def test_a_shift_in_one_segment_is_said_to_be():
-    history = spell(History(DAY_MS), 0, 120, 0.75, segment="us")
-    spell(history, 0, 100, 0.75, segment="eu\x1b")
-    incident = explained(spell(history, 100, 120, 0.55, segment="eu\x1b"))
+    history = excursion(History(DAY_MS), 0, 120, 0.75, segment="us")
+    excursion(history, 0, 100, 0.75, segment="eu\x1b")
+    incident = explained(excursion(history, 100, 120, 0.55, segment="eu\x1b"))
     assert incident.cause == "unexplained" and r"segment 'eu\x1b'" in incident.advice
 
 
 def test_an_earlier_incident_is_kept_out_of_the_baseline():
-    history = spell(History(DAY_MS), 0, 80, 0.4, prompt="a")
-    spell(history, 80, 100, 0.75, prompt="a")
-    spell(history, 100, 120, 0.6, prompt="b")
+    history = excursion(History(DAY_MS), 0, 80, 0.4, prompt="a")
+    excursion(history, 80, 100, 0.75, prompt="a")
+    excursion(history, 100, 120, 0.6, prompt="b")
     first = explained(history, onset=1)
     first.cleared_at, first.ended_by = to_datetime(85 * DAY_MS), "recovery"
     assert explained(history, earlier=[first]).cause == "prompt_edit"
 
 
 def test_a_cause_outlives_the_versions_that_it_names(history):
-    incident = explained(spell(history, 100, 120, 0.6, model="m1", prompt="bad"))
-    folded = spell(spell(History(DAY_MS), 0, 100, 0.75, prompt="(other)"), 100, 120, 0.6, prompt="(other)")
+    incident = explained(excursion(history, 100, 120, 0.6, model="m1", prompt="bad"))
+    folded = excursion(excursion(History(DAY_MS), 0, 100, 0.75, prompt="(other)"), 100, 120, 0.6, prompt="(other)")
     explain(folded, incident, Ripeness(119))
     assert incident.cause == "prompt_edit"
 

@@ -21,9 +21,9 @@ def changes_of(history):
     return breakdown(history, Ripeness(history.newest_forecast_ms // DAY_MS))[0].changes
 
 
-def log_of(spells, seed=0):
+def log_of(excursions, seed=0):
     history, rng = History(DAY_MS), np.random.default_rng(seed)
-    for prompt, start, stop, per_day in spells:
+    for prompt, start, stop, per_day in excursions:
         run(history, rng, start, stop, per_day, prompt=prompt)
     return [(c.before, c.after, (c.at - to_datetime(0)).days) for c in changes_of(history)]
 
@@ -53,8 +53,8 @@ def log_of(spells, seed=0):
         "unnamed",
     ],
 )
-def test_the_log(spells, expected):
-    assert log_of(spells) == expected
+def test_the_log(excursions, expected):
+    assert log_of(excursions) == expected
 
 
 def test_a_hash_for_every_request_is_no_change():
@@ -66,8 +66,8 @@ def test_a_hash_for_every_request_is_no_change():
 
 @pytest.mark.parametrize("rates", [(2, 2, 2, 1), (7, 0.1), (50, 50)])
 def test_versions_side_by_side_are_no_change(rates):
-    spells = [(f"v{i}", 0, 300, per_day) for i, per_day in enumerate(rates)]
-    assert sum(bool(log_of(spells, seed)) for seed in range(30)) <= 1
+    excursions = [(f"v{i}", 0, 300, per_day) for i, per_day in enumerate(rates)]
+    assert sum(bool(log_of(excursions, seed)) for seed in range(30)) <= 1
 
 
 def test_a_change_is_dated_by_its_first_forecast_and_compared_with_the_version_before():

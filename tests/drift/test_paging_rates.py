@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from bench.paging import product, worlds
-from monitor.drift.incidents import Watch
+from monitor.drift.incidents import IncidentTracker
 from monitor.instants import to_epoch_ms
 from monitor.settings import DAY_MS, Settings
 from tests.simulated import from_events
@@ -57,6 +57,6 @@ def test_real_forecasts_without_drift_do_not_page(name):
             pair = to_epoch_ms(moment) / DAY_MS, row["predicted_probability"], row["outcome_at_horizon"]
             streams.setdefault(row.get("model_version") if "llm" in name else "", []).append(pair)
     for rows in streams.values():
-        history, watch = from_events(*np.array(rows, float).T), Watch(Settings())
+        history, tracker = from_events(*np.array(rows, float).T), IncidentTracker(Settings())
         now_ms = history.newest_forecast_ms + DAY_MS
-        assert (watch.update(history, now_ms, None), watch.assess(history, now_ms).state) == ([], "ok")
+        assert (tracker.update(history, now_ms, None), tracker.assess(history, now_ms).state) == ([], "ok")

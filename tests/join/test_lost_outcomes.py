@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from monitor.join.batches import Parcel
+from monitor.join.batches import RowBatch
 from monitor.settings import DAY_MS
 from tests.driver import Driver
 from tests.records.examples import outcome, prediction
@@ -14,7 +14,7 @@ PER_DAY, GAP = 150, range(60, 80)
 
 def lose_outcomes(driver):
     shard = driver.pipeline.shard
-    driver.pipeline.judge.absorb(shard.process([Parcel(outcomes_lost_until_ms=driver.now_ms + 1)], 0), 0)
+    driver.pipeline.judge.absorb(shard.process([RowBatch(outcomes_lost_until_ms=driver.now_ms + 1)], 0), 0)
 
 
 def played(seed, is_told):

@@ -3,7 +3,7 @@
 import pytest
 
 from monitor.calibration.registry import Registry
-from monitor.join.batches import Order, Parcel
+from monitor.join.batches import Order, RowBatch
 from monitor.join.shard import Shard
 from monitor.judge.judge import Judge
 from tests.driver import NOW_MS, Driver, decode
@@ -20,11 +20,11 @@ class Stages:
 
     def join(self, shard, predictions=(), outcomes=()):
         stage, sides = self.driver.pipeline.calibrate, {"predictions": predictions, "outcomes": outcomes}
-        parcels = [stage.parcels(decode(rs, side)[0], side, NOW_MS)[0] for side, rs in sides.items() if rs]
-        return self.shards[shard].process(parcels, NOW_MS)
+        row_batches = [stage.row_batches(decode(rs, side)[0], side, NOW_MS)[0] for side, rs in sides.items() if rs]
+        return self.shards[shard].process(row_batches, NOW_MS)
 
-    def absorb(self, tally):
-        self.judge.absorb(tally, NOW_MS)
+    def absorb(self, sum_batch):
+        self.judge.absorb(sum_batch, NOW_MS)
         self._restore()
 
     def obey(self, order, shard=-1):
@@ -34,7 +34,7 @@ class Stages:
 
     def pass_on(self, deletion, *shards):
         for shard in shards:
-            self.absorb(self.shards[shard].process([Parcel(deletion=deletion)], NOW_MS))
+            self.absorb(self.shards[shard].process([RowBatch(deletion=deletion)], NOW_MS))
             self.obey(Order("deleted", number=deletion.number), shard)
 
     def let_streams_in(self):

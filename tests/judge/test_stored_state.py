@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from monitor.calibration.registry import Registry
 from monitor.errors import StoredDataError
-from monitor.join.batches import Parcel, Tally, records_of
+from monitor.join.batches import RowBatch, SumBatch, records_of
 from monitor.join.shard import Shard
 from monitor.join.sieve import EpisodeSieve
 from monitor.judge.judge import Judge
@@ -58,11 +58,11 @@ def test_restored_stages_go_on_exactly_as_unbroken_ones():
 def test_thinning_is_restored_whole_before_the_snapshot_that_follows_it():
     driver, ids = Driver(join__max_memory="10MB"), range(5000)
     unbroken, restored = Shard(driver.settings), Shard(driver.settings)
-    forecasts = driver.pipeline.calibrate.parcels(decode(map(prediction, ids))[0], "predictions", NOW_MS)
-    outcomes = driver.pipeline.calibrate.parcels(decode(map(outcome, ids), "outcomes")[0], "outcomes", NOW_MS)
-    for parcels, budget_bytes in ((forecasts, 10**7), ([], 10**5)):
+    forecasts = driver.pipeline.calibrate.row_batches(decode(map(prediction, ids))[0], "predictions", NOW_MS)
+    outcomes = driver.pipeline.calibrate.row_batches(decode(map(outcome, ids), "outcomes")[0], "outcomes", NOW_MS)
+    for row_batches, budget_bytes in ((forecasts, 10**7), ([], 10**5)):
         unbroken.budget_bytes = budget_bytes
-        unbroken.process(parcels, NOW_MS)
+        unbroken.process(row_batches, NOW_MS)
         restored.load(unbroken.changes())
     restored.loaded()
 
@@ -79,17 +79,19 @@ def rounded(value):
 
 
 @pytest.mark.parametrize("streams", [1, 300])
-def test_large_parcels_and_tallies_are_split_into_records_that_add_up(streams):
+def test_large_row_batches_and_sum_batches_are_split_into_records_that_add_up(streams):
     driver, ids = Driver(), range(30_000)
     forecasts = [prediction(i, i % 97 / 100, stream=f"s{i % streams}", asof_ts=NOW_MS - i % 400 * DAY_MS) for i in ids]
-    parcels = driver.pipeline.calibrate.parcels(decode(forecasts)[0], "predictions", NOW_MS)
-    parcels += driver.pipeline.calibrate.parcels(decode(list(map(outcome, ids)), "outcomes")[0], "outcomes", NOW_MS)
-    rows = [record for parcel in parcels for record in records_of(parcel)]
-    tally = Shard(driver.settings).process([wire.unpack(record, Parcel) for record in rows], NOW_MS)
-    sums = list(records_of(tally))
+    row_batches = driver.pipeline.calibrate.row_batches(decode(forecasts)[0], "predictions", NOW_MS)
+    row_batches += driver.pipeline.calibrate.row_batches(
+        decode(list(map(outcome, ids)), "outcomes")[0], "outcomes", NOW_MS
+    )
+    rows = [record for row_batch in row_batches for record in records_of(row_batch)]
+    sum_batch = Shard(driver.settings).process([wire.unpack(record, RowBatch) for record in rows], NOW_MS)
+    sums = list(records_of(sum_batch))
     judge = Judge(driver.settings, Registry())
     for record in sums:
-        judge.absorb(wire.unpack(record, Tally), NOW_MS)
+        judge.absorb(wire.unpack(record, SumBatch), NOW_MS)
     judge.ledger.post()
     assert len(rows) > 2 and len(sums) > 2 and max(map(len, rows + sums)) <= wire.RECORD_BYTES
     assert judge.ledger.counts["predictions"] == judge.ledger.counts["joined"] == 30_000
@@ -105,11 +107,13 @@ def test_the_sieve_holds_back_nothing_that_the_judge_would_keep():
         ids = range(start, start + 1000)
         forecasts, outcomes = [prediction(i, ticker=i % 15_000, stream=i % 2) for i in ids], list(map(outcome, ids))
         driver.predictions(*forecasts).outcomes(*outcomes)
-        parcels = stage.parcels(decode(forecasts)[0], "predictions", NOW_MS)
-        tally = shard.process(parcels + stage.parcels(decode(outcomes, "outcomes")[0], "outcomes", NOW_MS), NOW_MS)
-        sieve.sift(tally)
-        sent += sum(len(block.labels) for block in tally.blocks if block.table == "episodes")
-        sifted.absorb(tally, NOW_MS)
+        row_batches = stage.row_batches(decode(forecasts)[0], "predictions", NOW_MS)
+        sum_batch = shard.process(
+            row_batches + stage.row_batches(decode(outcomes, "outcomes")[0], "outcomes", NOW_MS), NOW_MS
+        )
+        sieve.sift(sum_batch)
+        sent += sum(len(block.labels) for block in sum_batch.blocks if block.table == "episodes")
+        sifted.absorb(sum_batch, NOW_MS)
     sifted.ledger.post()
     ours, whole = sifted.streams["1"].history.episodes, driver.pipeline.history("1").episodes
     assert sent < 6000 and np.array_equal(ours.hashes, whole.hashes) and np.allclose(ours.sums, whole.sums)
@@ -119,14 +123,17 @@ def test_the_sieve_holds_back_nothing_that_the_judge_would_keep():
 def internal_records():
     driver = Driver()
     built = decode([prediction(i, ticker="T") for i in range(3)])[0]
-    parcels = driver.pipeline.calibrate.parcels(built, "predictions", NOW_MS)
-    parcels += driver.pipeline.calibrate.parcels(decode([outcome(1)], "outcomes")[0], "outcomes", NOW_MS)
+    row_batches = driver.pipeline.calibrate.row_batches(built, "predictions", NOW_MS)
+    row_batches += driver.pipeline.calibrate.row_batches(decode([outcome(1)], "outcomes")[0], "outcomes", NOW_MS)
     shard, judge = Shard(driver.settings), Judge(driver.settings, Registry())
-    tally = shard.process(parcels, NOW_MS)
-    judge.absorb(tally, NOW_MS)
+    sum_batch = shard.process(row_batches, NOW_MS)
+    judge.absorb(sum_batch, NOW_MS)
     return [
-        (wire.pack(parcels[0]), lambda data: Shard(driver.settings).process([wire.unpack(data, Parcel)], NOW_MS)),
-        (wire.pack(tally), lambda data: Judge(driver.settings, Registry()).absorb(wire.unpack(data, Tally), NOW_MS)),
+        (wire.pack(row_batches[0]), lambda data: Shard(driver.settings).process([wire.unpack(data, RowBatch)], NOW_MS)),
+        (
+            wire.pack(sum_batch),
+            lambda data: Judge(driver.settings, Registry()).absorb(wire.unpack(data, SumBatch), NOW_MS),
+        ),
         (shard.changes(), lambda data: Shard(driver.settings).load(data)),
         (judge.changes(), lambda data: Judge(driver.settings, Registry()).load(data)),
     ]
@@ -146,7 +153,7 @@ def test_a_damaged_internal_record_is_refused(record_and_reader, place, inserted
             read(damaged)
 
 
-@given(st.binary(max_size=60), st.sampled_from([Parcel, Tally]))
+@given(st.binary(max_size=60), st.sampled_from([RowBatch, SumBatch]))
 def test_any_bytes_under_a_valid_checksum_decode_or_are_refused(body, kind):
     with suppress(StoredDataError):
         assert isinstance(wire.unpack(wire.sealed(body), kind), kind)
@@ -154,4 +161,4 @@ def test_any_bytes_under_a_valid_checksum_decode_or_are_refused(body, kind):
 
 def test_a_format_from_the_future_asks_for_an_upgrade():
     with pytest.raises(StoredDataError, match=f"format {wire.FORMAT + 1} .* upgrade calmon"):
-        wire.unpack(bytes([wire.FORMAT + 1]) + wire.pack(np.zeros(1))[1:], Parcel)
+        wire.unpack(bytes([wire.FORMAT + 1]) + wire.pack(np.zeros(1))[1:], RowBatch)

@@ -7,7 +7,7 @@ from confluent_kafka import Producer
 
 from monitor.cli.main import main
 from monitor.errors import UsageError
-from monitor.join.batches import Parcel
+from monitor.join.batches import RowBatch
 from monitor.join.shard import Shard
 from monitor.kafka.admin.doctor.layout import check_topics
 from monitor.kafka.admin.doctor.sizing import join_bytes, segment_bytes
@@ -64,7 +64,7 @@ def test_the_projection_is_what_the_join_holds():
     forecasts = builder.forecasts({"id": ids, "probability": [0.5] * size}, stamps, now_ms)
     outcomes = builder.outcomes({"id": ids, "outcome": [1] * size}, stamps)
     shard = Shard(settings)
-    shard.process([Parcel(forecasts.rows, outcomes.rows, list(forecasts.labels))], now_ms)
+    shard.process([RowBatch(forecasts.rows, outcomes.rows, list(forecasts.labels))], now_ms)
     assert shard.nbytes == pytest.approx(join_bytes(settings, 1000, 1000, 0), rel=0.01)
 
 

@@ -28,7 +28,7 @@ def live_classes():
 def outline(kind):
     """What decides a type's bytes."""
     if isinstance(kind, inspect.StructType):
-        return kind.array_like, kind.tag, [(field.encode_name, outline(field.type)) for field in kind.fields]
+        return kind.tag, [(None if kind.array_like else f.encode_name, outline(f.type)) for f in kind.fields]
     if isinstance(kind, inspect.NamedTupleType):
         return "TupleType", [[outline(field.type) for field in kind.fields]]
     if isinstance(kind, inspect.CustomType):

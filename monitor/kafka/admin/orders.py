@@ -4,11 +4,11 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 
-from monitor.join.batches import Order, Tally
+from monitor.join.batches import Order, SumBatch
 from monitor.kafka.cluster import clients
 from monitor.kafka.cluster.tail import Tail
 from monitor.kafka.cluster.topics import names
-from monitor.kafka.runtime.published import Board
+from monitor.kafka.runtime.published import ReportStore
 from monitor.report.document import Report
 from monitor.settings import Settings
 from monitor.storage import wire
@@ -17,16 +17,16 @@ _WAIT_SECONDS = 20
 
 
 def send_order(settings: Settings, order: Order) -> None:
-    clients.send_now(settings, names(settings).sums, wire.pack(Tally(order=order)))
+    clients.send_now(settings, names(settings).sums, wire.pack(SumBatch(order=order)))
 
 
 def report_shows(settings: Settings, is_done: Callable[[Report], bool]) -> bool:
     """Wait a while for the published report to meet a condition."""
-    board, deadline = Board(settings), time.monotonic() + _WAIT_SECONDS
+    reports, deadline = ReportStore(settings), time.monotonic() + _WAIT_SECONDS
     with closing(Tail(settings, names(settings).reports)) as tail:
         while time.monotonic() < deadline:
             for message in tail.poll(0.5):
-                board.take(message)
-            if tail.has_reached_end and is_done(board.report()):
+                reports.take(message)
+            if tail.has_reached_end and is_done(reports.report()):
                 return True
     return False

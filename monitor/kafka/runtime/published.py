@@ -49,7 +49,7 @@ def step_record(history: History, step: int) -> bytes:
     return wire.pack(StepSums(bins.astype(np.uint8), cells.astype(np.float32), history.steps.rows(step, step + 1)[2]))
 
 
-class Board:
+class ReportStore:
     """Holds records as they came, and decodes them when somebody asks."""
 
     def __init__(self, settings: Settings) -> None:
@@ -111,14 +111,14 @@ class Board:
 
 def read_report(settings: Settings) -> Report:
     """The latest report, straight from Kafka."""
-    return read_board(settings, names(settings).reports).report()
+    return read_published(settings, names(settings).reports).report()
 
 
-def read_board(settings: Settings, *topics: str) -> Board:
+def read_published(settings: Settings, *topics: str) -> ReportStore:
     topic = topics[0]
     if not partition_counts(clients.connect(settings), settings, [topic]):
         raise CalmonError(f"topic {topic} does not exist: no worker named {settings.name} has run on this cluster")
-    board = Board(settings)
+    reports = ReportStore(settings)
     for message in read_to_end(settings, *topics):
-        board.take(message)
-    return board
+        reports.take(message)
+    return reports

@@ -10,7 +10,7 @@ from confluent_kafka import Message
 from monitor.arrays import Ints, Mask
 from monitor.calibration.registry import Registry
 from monitor.calibration.serving import Calibrate
-from monitor.join.batches import BACKFILLED, INPUT_GAPS, Mark, Parcel, records_of
+from monitor.join.batches import BACKFILLED, INPUT_GAPS, RowBatch, Watermark, records_of
 from monitor.kafka.cluster.offsets import Partition
 from monitor.kafka.cluster.topics import names
 from monitor.kafka.runtime.arrivals import Arrivals, rejection
@@ -22,9 +22,9 @@ from monitor.records.messages import MessageDecoder
 from monitor.records.rows import REASONS, RowBuilder, Rows
 from monitor.storage import wire
 
-_SOURCES = 3  # of marks: predictions are read live and as a backlog, and then there are the outcomes
+_SOURCES = 3  # of watermarks: predictions are read live and as a backlog, and then there are the outcomes
 _HEARTBEAT_SECONDS = 5
-_MARKS_SECONDS = 1
+_WATERMARKS_SECONDS = 1
 _FETCH_DELAY_MS = 1000  # an idle partition is known to be empty as of this long ago
 
 
@@ -66,30 +66,32 @@ class Intake(Task):
         )
         until_ms = max((gap.outcomes_until_ms for gap in gaps), default=0)
         for shard in range(self._stage.shards) if counts or until_ms else ():
-            parcel = Parcel(counts={} if shard else dict(counts), outcomes_lost_until_ms=until_ms)
-            session.send(self._names.rows, wire.pack(parcel), session.commit_key(), shard)
+            row_batch = RowBatch(counts={} if shard else dict(counts), outcomes_lost_until_ms=until_ms)
+            session.send(self._names.rows, wire.pack(row_batch), session.commit_key(), shard)
 
     def decode(self, batch: Batch, now_ms: int) -> None:
         runs = {side: batch.of(getattr(self.settings, side)) for side in SIDES}
         self._arrivals = {side: Arrivals(runs[side], self._decoders[side], now_ms) for side in SIDES if runs[side]}
 
     def step(self, session: Session, batch: Batch, now_ms: int) -> None:
-        parcels: list[tuple[int, Parcel]] = []
+        row_batches: list[tuple[int, RowBatch]] = []
         for side, topic in zip(SIDES, (self.settings.predictions, self.settings.outcomes), strict=True):
             if arrivals := self._arrivals.pop(side, None):
                 built, backfill = self._rows(session, side, arrivals, now_ms)
                 self._reject(session, arrivals.records, built)
-                parcels += enumerate(self._stage.parcels(built, side, self._arrival_times(topic, arrivals, now_ms)))
+                row_batches += enumerate(
+                    self._stage.row_batches(built, side, self._arrival_times(topic, arrivals, now_ms))
+                )
                 if backfill is not None and (backfilled := int(backfill[built.reasons == 0].sum())):
-                    parcels[-1][1].counts[BACKFILLED] = backfilled
-        if marks := self._marks(session, now_ms, bool(parcels)):
-            parcels = parcels or [(shard, Parcel()) for shard in range(self._stage.shards)]
-            for _, parcel in parcels[-self._stage.shards :]:
-                parcel.marks, parcel.sources = marks, _SOURCES
+                    row_batches[-1][1].counts[BACKFILLED] = backfilled
+        if watermarks := self._watermarks(session, now_ms, bool(row_batches)):
+            row_batches = row_batches or [(shard, RowBatch()) for shard in range(self._stage.shards)]
+            for _, row_batch in row_batches[-self._stage.shards :]:
+                row_batch.watermarks, row_batch.sources = watermarks, _SOURCES
         key = session.commit_key()
-        for shard, parcel in parcels:
-            if len(parcel.forecasts) or len(parcel.outcomes) or parcel.counts or parcel.marks:
-                for record in records_of(parcel):
+        for shard, row_batch in row_batches:
+            if len(row_batch.forecasts) or len(row_batch.outcomes) or row_batch.counts or row_batch.watermarks:
+                for record in records_of(row_batch):
                     session.send(self._names.rows, record, key, shard)
 
     def _rows(self, session: Session, side: Side, arrivals: Arrivals, now_ms: int) -> tuple[Rows, Mask | None]:
@@ -119,14 +121,14 @@ class Intake(Task):
             self._newest_ms[topic, number] = int(part[-1])
         return times
 
-    def _marks(self, session: Session, now_ms: int, has_rows: bool) -> list[Mark]:
+    def _watermarks(self, session: Session, now_ms: int, has_rows: bool) -> list[Watermark]:
         """How far each partition has been read, when it is time to tell the join."""
         caught_up = all(at.is_caught_up for at in session.positions.values())
         since = time.monotonic() - self._marked_at
-        if since < (_MARKS_SECONDS if has_rows else _HEARTBEAT_SECONDS) and caught_up == self._was_caught_up:
+        if since < (_WATERMARKS_SECONDS if has_rows else _HEARTBEAT_SECONDS) and caught_up == self._was_caught_up:
             return []
         self._marked_at, self._was_caught_up = time.monotonic(), caught_up
-        marks = []
+        watermarks = []
         for partition, at in session.positions.items():
             if session.is_drained(partition):
                 self._newest_ms[partition] = self._oldest_unread_ms[partition] = now_ms - _FETCH_DELAY_MS
@@ -135,5 +137,5 @@ class Intake(Task):
                 f"{self.name}/{topic == self.settings.outcomes:d}",
                 self._oldest_unread_ms.get(partition, 0),
             )
-            marks.append(Mark(source, number, self._partition_counts[topic], time_ms, at.is_caught_up))
-        return marks
+            watermarks.append(Watermark(source, number, self._partition_counts[topic], time_ms, at.is_caught_up))
+        return watermarks

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import chain
 
-from monitor.join.batches import Order, Parcel, Tally, records_of
+from monitor.join.batches import Order, RowBatch, SumBatch, records_of
 from monitor.join.shard import Shard
 from monitor.join.sieve import EpisodeSieve
 from monitor.kafka.cluster.topics import names
 from monitor.kafka.runtime.changelog import Changelog
 from monitor.kafka.runtime.gaps import check_no_gap
 from monitor.kafka.runtime.loop import Context, Task
-from monitor.kafka.runtime.published import Board
+from monitor.kafka.runtime.published import ReportStore
 from monitor.kafka.runtime.session import Batch, Session
 from monitor.storage import wire
 
@@ -22,9 +22,9 @@ _LOADED_BYTES, _LOADED_LINGER_SECONDS = 2**20, 1.5
 class Joining(Task):
     name, batch_records, linger_seconds = "join", 5000, 0.3
 
-    def __init__(self, context: Context, board: Board) -> None:
+    def __init__(self, context: Context, reports: ReportStore) -> None:
         super().__init__(context)
-        self._board = board
+        self._reports = reports
         self._names = names(self.settings)
         self.topics = [self._names.rows]
         self._logs: dict[int, Changelog[Shard]] = {}
@@ -33,7 +33,7 @@ class Joining(Task):
 
     def take_over(self, session: Session) -> Iterator[None]:
         check_no_gap(session)
-        while not self._board.is_complete:  # it says which streams are monitored
+        while not self._reports.is_complete:  # it says which streams are monitored
             time.sleep(0.05)
             yield
         numbers = [number for _, number in session.positions]
@@ -57,8 +57,8 @@ class Joining(Task):
         for number in self._logs:
             caught_up = session.positions[self._names.rows, number].is_caught_up
             if number in runs or (caught_up and self._told.get(number, (False,))[0]):
-                parcels = [wire.unpack(message.value() or b"", Parcel) for message in runs.get(number, ())]
-                self._process(session, number, parcels, now_ms)
+                row_batches = [wire.unpack(message.value() or b"", RowBatch) for message in runs.get(number, ())]
+                self._process(session, number, row_batches, now_ms)
         if session.has_uncommitted_output:
             session.commit()
         for changelog in self._logs.values():
@@ -68,24 +68,24 @@ class Joining(Task):
     def forget(self) -> None:
         self._logs = {}
 
-    def _process(self, session: Session, number: int, parcels: list[Parcel], now_ms: int) -> None:
+    def _process(self, session: Session, number: int, row_batches: list[RowBatch], now_ms: int) -> None:
         changelog, key = self._logs[number], session.commit_key((self._names.rows, number))
-        tally = changelog.state.process(parcels, now_ms)
-        self._sieve.sift(tally)
-        tally.behind |= not session.positions[self._names.rows, number].is_caught_up
-        if tally.blocks or tally.counts or self._told.get(number) != (tally.behind, tally.sample):
-            for record in records_of(tally):
+        sum_batch = changelog.state.process(row_batches, now_ms)
+        self._sieve.sift(sum_batch)
+        sum_batch.behind |= not session.positions[self._names.rows, number].is_caught_up
+        if sum_batch.blocks or sum_batch.counts or self._told.get(number) != (sum_batch.behind, sum_batch.sample):
+            for record in records_of(sum_batch):
                 session.send(self._names.sums, record, key)
-            self._told[number] = tally.behind, tally.sample
-        for deletion in filter(None, (parcel.deletion for parcel in parcels)):
+            self._told[number] = sum_batch.behind, sum_batch.sample
+        for deletion in filter(None, (row_batch.deletion for row_batch in row_batches)):
             session.send(
-                self._names.sums, wire.pack(Tally(number, order=Order("deleted", number=deletion.number))), key
+                self._names.sums, wire.pack(SumBatch(number, order=Order("deleted", number=deletion.number))), key
             )
         changelog.write(session)
 
     def _changelog(self, number: int) -> Changelog[Shard]:
         partition, source = (self._names.join_changelog, number), (self._names.rows, number)
-        return Changelog(self.context, partition, source, partial(Shard, self.settings, number, self._board))
+        return Changelog(self.context, partition, source, partial(Shard, self.settings, number, self._reports))
 
     def _note_size(self) -> None:
         self.vitals.state_bytes = sum(changelog.state.nbytes for changelog in self._logs.values())

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from monitor.calibration.registry import Registry
 from monitor.calibration.trainer import Members
 from monitor.instants import to_datetime
-from monitor.join.batches import BACKFILLED, Order, Parcel, Tally
+from monitor.join.batches import BACKFILLED, Order, RowBatch, SumBatch
 from monitor.judge.judge import Decisions, Judge, incident_record
 from monitor.judge.ledger import STREAMS_REFUSED
 from monitor.judge.report import report_without_streams, stream_report
@@ -86,7 +86,7 @@ class Judging(Task):
         self._session, self._now_ms = session, now_ms
         self._let_streams_in()  # limits.streams may have been raised
         for message in batch.runs.get(self._source, ()):
-            self._take(wire.unpack(message.value() or b"", Tally))
+            self._take(wire.unpack(message.value() or b"", SumBatch))
         self._touched_pools |= self._feed.refresh()
         self._round = self._round or self._next_round()
         if self._round:
@@ -98,21 +98,21 @@ class Judging(Task):
             session.commit()
             if not self._round:
                 self._log.tend(session)
-                self.vitals.state_bytes = judge.nbytes + sum(stream.watch.nbytes for stream in judge.streams.values())
+                self.vitals.state_bytes = judge.nbytes + sum(stream.tracker.nbytes for stream in judge.streams.values())
 
-    def _take(self, tally: Tally) -> None:
+    def _take(self, sum_batch: SumBatch) -> None:
         judge = self._log.state
         self._has_news = True
-        if tally.order:
-            self._obey(tally.order, tally.shard)
+        if sum_batch.order:
+            self._obey(sum_batch.order, sum_batch.shard)
             return
         self._input_at = time.monotonic()
-        if BACKFILLED in tally.counts:
+        if BACKFILLED in sum_batch.counts:
             self._backfill_at = self._input_at
-        if self._is_out_of_order(tally):
+        if self._is_out_of_order(sum_batch):
             self._disorder_at = self._input_at
-        (self._behind.add if tally.behind else self._behind.discard)(tally.shard)
-        judge.absorb(tally, self._now_ms)
+        (self._behind.add if sum_batch.behind else self._behind.discard)(sum_batch.shard)
+        judge.absorb(sum_batch, self._now_ms)
 
     def _obey(self, order: Order, shard: int) -> None:
         judge = self._log.state
@@ -126,10 +126,10 @@ class Judging(Task):
             self._round, self.is_busy = None, False
             self._touched_pools |= set(judge.pools_due(everything=True))
 
-    def _is_out_of_order(self, tally: Tally) -> bool:
+    def _is_out_of_order(self, sum_batch: SumBatch) -> bool:
         """Whether it brings forecasts from well before the newest that their stream had at the last round."""
-        newest = np.array([self._newest_steps.get(sighting.label.stream, -np.inf) for sighting in tally.sightings])
-        blocks = (block for block in tally.blocks if (block.table, block.first_field) == ("steps", _EMITTED))
+        newest = np.array([self._newest_steps.get(activity.label.stream, -np.inf) for activity in sum_batch.activities])
+        blocks = (block for block in sum_batch.blocks if (block.table, block.first_field) == ("steps", _EMITTED))
         return any((block.periods < newest[block.labels] - 1).any() for block in blocks)
 
     def _next_round(self) -> Iterator[None] | None:
@@ -176,14 +176,14 @@ class Judging(Task):
         changed = set(judge.pools_due()) | touched
         pools, replay_steps = judge.pools_due(everything=True), _REPLAY_STEPS_PER_ROUND if decides else 0
         for pool in pools:
-            steward = judge.steward(pool)
-            is_touched = pool in touched or (steward.awaits_replay and replay_steps > 0)
+            trainer = judge.trainer(pool)
+            is_touched = pool in touched or (trainer.awaits_replay and replay_steps > 0)
             if not (sweep or is_touched or pool in changed) or not (streams := judge.streams_of(pool)):
                 continue
             news = {stream.name for stream in streams if stream.changed_from is not None or is_touched}
             if decides:
                 decisions = judge.decide(pool, self._now_ms, may_replay=replay_steps > 0)
-                replay_steps -= steward.replayed_steps
+                replay_steps -= trainer.replayed_steps
                 news |= {name for name, _ in decisions.incidents}
                 self._send(decisions)
             members = judge.members(pool)
@@ -200,7 +200,7 @@ class Judging(Task):
                     key, value = published.step_key(stream.name, step), published.step_record(stream.history, step)
                     self._session.send(self._names.history, value, key)
                 yield
-        self._awaits_replay = decides and any(judge.steward(pool).awaits_replay for pool in pools)
+        self._awaits_replay = decides and any(judge.trainer(pool).awaits_replay for pool in pools)
         if self._header is None or replace(header, generated_at=self._header.generated_at) != self._header:
             self._publish_header(header)
 
@@ -211,7 +211,7 @@ class Judging(Task):
     def _basis(self, stream: Stream) -> object:
         if self._has_ended(stream):
             return "ended"
-        assessment, ripeness = stream.watch.assess(stream.history, self._now_ms), stream.watch.ripeness
+        assessment, ripeness = stream.tracker.assess(stream.history, self._now_ms), stream.tracker.ripeness
         return assessment.state, ripeness.newest, ripeness.settled, [notice.code for notice in assessment.notices]
 
     def _has_ended(self, stream: Stream) -> bool:
@@ -243,8 +243,8 @@ class Judging(Task):
             for step in gone.history.by_step()[0].tolist():
                 self._session.send(self._names.history, None, published.step_key(gone.name, step))
         for shard in decisions.deletion.shards if decisions.deletion else ():
-            parcel = wire.pack(Parcel(deletion=decisions.deletion))
-            self._session.send(self._names.rows, parcel, self._session.commit_key(), shard)
+            row_batch = wire.pack(RowBatch(deletion=decisions.deletion))
+            self._session.send(self._names.rows, row_batch, self._session.commit_key(), shard)
         for stream, incident in decisions.incidents:
             self._session.send(self._names.incidents, incident_record(stream, incident), stream.encode())
             event = "opened" if incident.cleared_at is None else "ended"

@@ -80,7 +80,7 @@ def _environment() -> Environment:
     environment.globals |= {
         "style": style,
         "style_hash": base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
-        "tally": wording.tally,
+        "count_standings": wording.count_standings,
         "notable_counts": wording.notable_counts,
         "unit_axis": _UNIT_AXIS,
         "curve": curve,

@@ -4,7 +4,7 @@ import time
 
 from monitor.calibration.registry import Registry
 from monitor.calibration.serving import Calibrate
-from monitor.join.batches import Mark, Parcel
+from monitor.join.batches import RowBatch, Watermark
 from monitor.join.shard import Shard
 from monitor.judge.salvage import StepTotals, shortfall
 from monitor.kafka.admin.state.manifest import Progress
@@ -41,14 +41,14 @@ def losses_of_keeping(found: Survey) -> list[str]:
 def losses_of_relearning(settings: Settings, found: Survey, is_remapped: bool, progress: Progress) -> list[str]:
     ledger = found.judge.ledger
     had, aliases = StepTotals.of(ledger, found.start.step_ms), ledger.names.aliases
-    for tally in found.waiting if not had.sums else ():  # the judge's sums are gone, and the join's are not
-        had.add(tally)
+    for sum_batch in found.waiting if not had.sums else ():  # the judge's sums are gone, and the join's are not
+        had.add(sum_batch)
     # Under another mapping the streams may have other names, so only the days can be compared.
     name_of = (lambda _: "") if is_remapped else (lambda name: aliases.get(name, name))
     pairs, days, waiting = shortfall(had, _learn(settings, found, progress), name_of)
     others = {
         "waiting forecast": waiting,
-        "accepted baseline": sum(stream.watch.accepts for stream in ledger.streams.values()),
+        "accepted baseline": sum(stream.tracker.accepts for stream in ledger.streams.values()),
         "rename": len(aliases),
     }
     losses = [f"{plural(pairs, 'pair')} from {plural(days, 'day')}"] if pairs else []
@@ -61,12 +61,14 @@ def _learn(settings: Settings, found: Survey, progress: Progress) -> StepTotals:
     in_all = sum(sum(offsets_of(admin, topic, True)) - sum(offsets_of(admin, topic, False)) for topic in inputs)
     calibrate, shard, totals, done = Calibrate(Registry()), Shard(settings), StepTotals(settings.time.step), 0
     for side, built, _, stamps in read_inputs(settings, now_ms):
-        totals.add(shard.process(calibrate.parcels(built, side, stamps), now_ms))
+        totals.add(shard.process(calibrate.row_batches(built, side, stamps), now_ms))
         if shard.needs_compaction:
             shard.compact()
         progress("Reading the inputs", done := done + len(stamps), in_all)
     cut = [partition for partition in partitions_of(admin, settings.outcomes) if offset_of(admin, partition, False)]
     lost_until_ms = max((gap_end_ms(admin, partition) for partition in cut), default=0)
-    clock = Parcel(marks=[Mark("clock", 0, 1, now_ms, True)], sources=1, outcomes_lost_until_ms=lost_until_ms)
+    clock = RowBatch(
+        watermarks=[Watermark("clock", 0, 1, now_ms, True)], sources=1, outcomes_lost_until_ms=lost_until_ms
+    )
     totals.add(shard.process([clock], now_ms))
     return totals

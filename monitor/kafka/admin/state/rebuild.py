@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from monitor.errors import CalmonError
 from monitor.instants import to_epoch_ms
-from monitor.join.batches import Order, Parcel, Tally, records_of
+from monitor.join.batches import Order, RowBatch, SumBatch, records_of
 from monitor.judge.judge import ended, incident_record
 from monitor.judge.salvage import StepTotals, settle_waiting, shortfall
 from monitor.kafka.admin.registry import read_registry
@@ -164,7 +164,7 @@ def _check_stopped(settings: Settings) -> None:
 def _open_incidents(found: Survey) -> list[tuple[str, Incident]]:
     if found.has_lost_judge:
         return found.unended_incidents()
-    return [(name, opened) for name, stream in found.judge.streams.items() for opened in stream.watch.open_incidents]
+    return [(name, opened) for name, stream in found.judge.streams.items() for opened in stream.tracker.open_incidents]
 
 
 def _relearning(plan: Plan, start: Start) -> Start:
@@ -203,14 +203,14 @@ def _keeping(plan: Plan, start: Start, writer: Writer) -> Start:
         _requeue(found, origins, source, first, writer)
     if any(topic == topics.rows for topic, _ in found.broken_queues):
         for shard in range(plan.shards):
-            writer.send(topics.rows, wire.pack(Parcel(outcomes_lost_until_ms=start.at_ms)), partition=shard)
+            writer.send(topics.rows, wire.pack(RowBatch(outcomes_lost_until_ms=start.at_ms)), partition=shard)
     if found.broken_queues or found.has_lost_places:  # a deletion or its answer may have been among what is lost
         for deletion in found.judge.ledger.names.deletions.values():
             for shard in deletion.shards:
-                writer.send(topics.rows, wire.pack(Parcel(deletion=deletion)), partition=shard)
+                writer.send(topics.rows, wire.pack(RowBatch(deletion=deletion)), partition=shard)
     settled = settle_waiting(settings, found.judge.ledger, found.waiting) if found.damage else ()
-    for tally in (*found.salvaged, *settled, Tally(order=Order("republish"))):
-        for record in records_of(tally):
+    for sum_batch in (*found.salvaged, *settled, SumBatch(order=Order("republish"))):
+        for record in records_of(sum_batch):
             writer.send(topics.sums, record)
     return replace(
         start,
@@ -229,7 +229,7 @@ def _requeue(found: Survey, origins: Origins, source: Partition, first: int, wri
     places = origins["join" if is_rows else "judge"]
     end = offset_of(found.admin, source, latest=True)
     places[source] = places[source]._replace(topic_id=found.ids[source[0]], offset=end)
-    for record in found.unread(source, first, end, Parcel) if is_rows else found.unread(source, first, end, Tally):
+    for record in found.unread(source, first, end, RowBatch) if is_rows else found.unread(source, first, end, SumBatch):
         if record:
             writer.send(source[0], wire.pack(record), partition=source[1])
 

@@ -10,7 +10,7 @@ from confluent_kafka.admin import AdminClient
 from msgspec.structs import replace
 
 from monitor.errors import UsageError
-from monitor.join.batches import Order, Tally
+from monitor.join.batches import Order, SumBatch
 from monitor.kafka.admin.state.manifest import Manifest, Progress, Section, checked, section_name, sections
 from monitor.kafka.admin.state.places import ends_of, existing_start, offsets_since, records_before, trim
 from monitor.kafka.admin.state.writer import Writer
@@ -57,7 +57,7 @@ def restore(settings: Settings, path: Path, progress: Progress) -> Restored:
             for copy in islice(archive.copies(section_name(section)), present.get(section, 0), None):
                 writer.send(getattr(topics, section[0]), copy.value, copy.key, section[1])
                 progress("Writing", done := done + 1, sum(sizes.values()))
-        writer.send(topics.sums, wire.pack(Tally(order=Order("republish"))))
+        writer.send(topics.sums, wire.pack(SumBatch(order=Order("republish"))))
         writer.finish()
 
     offsets = {getattr(settings, side): _resume_at(settings, admin, start, manifest, side) for side in SIDES}

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from monitor.calibration.registry import Registry
 from monitor.errors import StoredDataError
-from monitor.join.batches import Parcel, Tally
+from monitor.join.batches import RowBatch, SumBatch
 from monitor.join.shard import Shard
 from monitor.judge.judge import Judge
 from monitor.judge.salvage import from_published
@@ -25,7 +25,7 @@ from monitor.kafka.cluster.tail import read_range, read_to_end
 from monitor.kafka.cluster.topics import STAGES, names
 from monitor.kafka.runtime.changelog import State
 from monitor.kafka.runtime.positions import Place
-from monitor.kafka.runtime.published import read_board
+from monitor.kafka.runtime.published import read_published
 from monitor.kafka.runtime.start import Origins, Start, known_topic_ids
 from monitor.report.document import Counts, Report
 from monitor.report.drift import Incident
@@ -33,7 +33,7 @@ from monitor.settings import Duration, Settings
 from monitor.storage import wire
 from monitor.storage.log import Replay
 
-Record = TypeVar("Record", Parcel, Tally)
+Record = TypeVar("Record", RowBatch, SumBatch)
 
 
 @dataclass
@@ -49,8 +49,8 @@ class Survey:
     has_lost_places: bool = False
     lost_logs: list[Partition] = field(default_factory=list)
     broken_queues: dict[Partition, int] = field(default_factory=dict)  # of rows and sums: where to read again from
-    waiting: list[Tally] = field(default_factory=list)  # of each intact shard
-    salvaged: list[Tally] = field(default_factory=list)  # from the published history, where the judge's log is lost
+    waiting: list[SumBatch] = field(default_factory=list)  # of each intact shard
+    salvaged: list[SumBatch] = field(default_factory=list)  # from the published history, where the judge's log is lost
     report: Report = field(default_factory=lambda: Report(counts=Counts()))
     has_lost_calibrators: bool = False
     ends: list[tuple[str, int, int]] = field(default_factory=list)  # of topics that any worker or command would add to
@@ -59,7 +59,7 @@ class Survey:
     @property
     def pending(self) -> int:
         """How many forecasts wait in the intact shards."""
-        return sum(tally.counts.get("pending", 0) for tally in self.waiting)
+        return sum(sum_batch.counts.get("pending", 0) for sum_batch in self.waiting)
 
     @property
     def has_lost_judge(self) -> bool:
@@ -115,7 +115,7 @@ def survey(settings: Settings, admin: AdminClient, start: Start, shards: int, pr
         source, log = (topics.rows, number), (topics.join_changelog, number)
         shard = _load(found, "join", source, log, partial(Shard, settings, number), is_usable=shards == start.shards)
         found.waiting += [shard.waiting()] if shard else []
-        deque(_check_queue(found, "join", source, Parcel), 0)
+        deque(_check_queue(found, "join", source, RowBatch), 0)
     _load_judge(found)
     return found
 
@@ -123,17 +123,17 @@ def survey(settings: Settings, admin: AdminClient, start: Start, shards: int, pr
 def _load_judge(found: Survey) -> None:
     settings, topics = found.settings, names(found.settings)
     new, source = partial(Judge, settings, Registry(), journal=False), (topics.sums, 0)
-    board = read_board(settings, topics.reports, topics.history)
+    reports = read_published(settings, topics.reports, topics.history)
     with suppress(StoredDataError):
-        found.report = board.report()
+        found.report = reports.report()
     judge = _load(found, "judge", source, (topics.judge_changelog, 0), new)
     if judge is None:
         with suppress(StoredDataError):
-            found.salvaged = list(from_published(settings, found.report, board.history))
+            found.salvaged = list(from_published(settings, found.report, reports.history))
     found.judge = judge or new()
-    for tally in chain(found.salvaged, _check_queue(found, "judge", source, Tally)):
-        if not tally.order:
-            found.judge.absorb(tally, 0)
+    for sum_batch in chain(found.salvaged, _check_queue(found, "judge", source, SumBatch)):
+        if not sum_batch.order:
+            found.judge.absorb(sum_batch, 0)
 
 
 def _load(
