@@ -34,7 +34,7 @@ class Quantity(int):
 class Duration(Quantity):
     """Milliseconds, written `90d`."""
 
-    units = {"ms": 1, "s": SECOND_MS, "m": MINUTE_MS, "h": HOUR_MS, "d": DAY_MS, "w": 7 * DAY_MS}
+    units = {"ms": 1, "s": SECOND_MS, "m": MINUTE_MS, "h": HOUR_MS, "d": DAY_MS, "w": 7 * DAY_MS, "y": 365 * DAY_MS}
 
 
 class Size(Quantity):
@@ -98,6 +98,10 @@ class JoinSettings(Section, frozen=True):
             raise ValueError("join.missing_outcome needs join.horizon, the age at which silence becomes an outcome")
 
 
+class HistorySettings(Section, frozen=True):
+    keep: Duration = Duration(2 * 365 * DAY_MS)
+
+
 class LimitSettings(Section, frozen=True):
     streams: Annotated[int, Meta(ge=1, le=16_000)] = 1000
     variants: Annotated[int, Meta(ge=1, le=1000)] = 200  # models, prompts and segments in use: of each, per stream
@@ -136,6 +140,7 @@ class Settings(Section, frozen=True):
     drift: DriftSettings = field(default_factory=DriftSettings)
     calibration: CalibrationSettings = field(default_factory=CalibrationSettings)
     join: JoinSettings = field(default_factory=JoinSettings)
+    history: HistorySettings = field(default_factory=HistorySettings)
     limits: LimitSettings = field(default_factory=LimitSettings)
     topics: TopicSettings = field(default_factory=TopicSettings)
     input: InputSettings = field(default_factory=InputSettings)

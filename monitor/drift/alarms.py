@@ -48,6 +48,7 @@ class Alarms:
         self.series = Series()
         self.looks = looks.Looks()
         self._closed: list[Excursion] = []  # the excursions that shaped the series
+        self._rolled_until: int | None = None  # of the history that did
         self._loaded_until: int | None = None
         self._complete_from = -np.inf  # the series was cut short before this step
         self._looked_until = -np.inf
@@ -73,7 +74,7 @@ class Alarms:
         rows = slice(self._row(first), self._row(stop))
         known[steps.searchsorted(self.series.steps[rows])] = self.series.pairs[rows]
         pairs = sums["n"] * effective_share(sums["n"], sums["squared_weight"])
-        return bool(((pairs > known * (1 + share)) & self._admits(steps)).any())
+        return bool(((pairs > known * (1 + share)) & self._admits(history, steps)).any())
 
     def lacks(self, history: History) -> str | None:
         """What the rule still needs before it can page on the steps after the loaded ones."""
@@ -92,17 +93,20 @@ class Alarms:
         closed = [excursion for excursion in excursions if excursion.ended is not None]
         if len(closed) < len(excursions):
             first = excursions[-1].onset
+        if history.rolled_until != self._rolled_until:
+            self._rolled_until = history.rolled_until
+            self._loaded_until = None
         self.forget_from(stop)
         if self._loaded_until is None or closed != self._closed or first < self._complete_from:
             self._closed, self.series, self.looks = closed, Series(), looks.Looks()
             steps = history.by_step(None, first)[0]
-            steps = steps[self._admits(steps)]
+            steps = steps[self._admits(history, steps)]
             self._loaded_until = int(steps[-2 * REACH :][0]) if len(steps) else first
             self._complete_from = self._loaded_until if len(steps) > 2 * REACH else -np.inf
             self._looked_until = -np.inf
         if self._loaded_until < stop:
             steps, sums = band_sums(history, self._loaded_until, stop)
-            admitted = self._admits(steps) & sums.any(axis=(1, 2))
+            admitted = self._admits(history, steps) & sums.any(axis=(1, 2))
             if admitted.any():
                 self.series.extend(steps[admitted], sums[admitted])
             self._loaded_until = stop
@@ -161,8 +165,8 @@ class Alarms:
     def _baseline(self, row: int) -> Floats:
         return self.series.between(max(0, row - BASELINE_STEPS), row)
 
-    def _admits(self, steps: Ints) -> Mask:
-        admitted = np.ones(len(steps), np.bool_)
+    def _admits(self, history: History, steps: Ints) -> Mask:
+        admitted = history.is_single_step(steps)
         for excursion in self._closed:
             assert excursion.resumed is not None
             admitted &= (steps >= excursion.resumed) | ((steps < excursion.onset) & (not excursion.is_fresh_start))
@@ -193,7 +197,7 @@ class Alarms:
     def _by_deciles(self, history: History, first: int, stop: int) -> Alarm | None:
         judged = self.series.steps[first:stop].tolist()
         steps, sums = band_sums(history, judged[0] - deciles.NOISE_STEPS, judged[-1] + 1, DECILE_OF_BIN)
-        admitted = self._admits(steps)
+        admitted = self._admits(history, steps)
         steps, sums = steps[admitted], sums[admitted]
         for row, step in enumerate(judged, first):
             known, ripeness = slice(*steps.searchsorted([step + 1 - deciles.NOISE_STEPS, step + 1])), Ripeness(step)

@@ -71,6 +71,10 @@ class Series:
     def pairs(self) -> Floats:
         return self._volume[1:, 0] - self._volume[:-1, 0]
 
+    @property
+    def nbytes(self) -> int:
+        return self._room.nbytes + self._scores.nbytes + self._volume.nbytes + self.steps.nbytes
+
     def keep(self, start: int, stop: int) -> None:
         self.steps, self._scores = self.steps[start:stop], self._scores[start:stop]
         self.running, self._volume = self.running[start : stop + 1], self._volume[start : stop + 1]

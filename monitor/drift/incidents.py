@@ -46,6 +46,12 @@ class IncidentTracker:
     def open_incidents(self) -> list[Incident]:
         return [incident for incident in self.incidents if incident.cleared_at is None]
 
+    def step_in_question(self, no_earlier_than: int) -> int:
+        """The step whose baseline the next verdict needs: an open incident's onset, or the first not yet judged."""
+        if excursion := self._open_excursion():
+            return excursion.onset
+        return max(self._state.judged_until or 0, no_earlier_than)
+
     @property
     def accepts(self) -> int:
         """How many times an operator has set a new baseline."""
@@ -54,7 +60,7 @@ class IncidentTracker:
     @property
     def nbytes(self) -> int:
         """Of the running sums, which are held but not saved."""
-        return self._alarms.series.running.nbytes
+        return self._alarms.series.nbytes
 
     def saved(self) -> TrackerState:
         return self._state
@@ -115,6 +121,7 @@ class IncidentTracker:
         if changed_from is None or state.judged_until is None or changed_from >= state.judged_until:
             return state.judged_until
         earliest = changed_from if state.changed_from is None else min(changed_from, state.changed_from)
+        earliest = max(earliest, history.rolled_until or earliest)
         if not self._alarms.has_grown(history, earliest, state.judged_until, LATE_SHARE):
             state.changed_from = earliest
             return state.judged_until

@@ -3,19 +3,19 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from copy import deepcopy
-from typing import ClassVar
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from monitor.calibration.registry import Record, Registry
-from monitor.calibration.trainer import Members, Trainer, TrainerState
+from monitor.calibration.trainer import Members, Trainer
 from monitor.cause.explain import explain
-from monitor.drift.incidents import IncidentTracker, TrackerState
+from monitor.drift.incidents import IncidentTracker
 from monitor.instants import to_datetime
 from monitor.join.batches import Order, SumBatch
 from monitor.join.names import Deletion, StreamNames, matches
+from monitor.judge.journal import Entered, Entry, Forgotten, Journal, Learned, Published, RolledUp, Tracked
 from monitor.judge.ledger import STREAMS_REFUSED, Ledger
 from monitor.judge.stream import Stream
 from monitor.report.drift import Ending, Incident
@@ -23,40 +23,6 @@ from monitor.settings import Settings
 from monitor.storage import wire
 
 _INCIDENT_FORMAT = 1
-
-
-class Entered(Struct, array_like=True, tag=1):
-    sum_batch: SumBatch
-    now_ms: int
-
-
-class Tracked(Struct, array_like=True, tag=2):
-    stream: str
-    tracker: TrackerState
-    pool: str  # the one it was last judged in
-    changed_from: int | None = None
-
-
-class Published(Struct, array_like=True, tag=3):
-    stream: str
-    unpublished_steps: set[int] = set()
-
-
-class Learned(Struct, array_like=True, tag=4):
-    pool: str
-    trainer: TrainerState
-
-
-class Forgotten(Struct, array_like=True, tag=5):
-    stream: str
-
-
-Entry = Entered | Tracked | Published | Learned | Forgotten | StreamNames
-
-
-class Journal(Struct, array_like=True):
-    stored_as: ClassVar = "Journal"
-    entries: list[Entry]
 
 
 class Decisions(Struct):
@@ -82,6 +48,11 @@ class Judge:
     @property
     def nbytes(self) -> int:
         return sum(stream.nbytes for stream in self.streams.values())
+
+    @property
+    def resident_bytes(self) -> int:
+        """Of the arrays that grow with the history."""
+        return sum(stream.history.nbytes + stream.tracker.nbytes for stream in self.streams.values())
 
     def absorb(self, sum_batch: SumBatch, now_ms: int) -> None:
         sum_batch = self.ledger.admit(sum_batch)
@@ -134,7 +105,14 @@ class Judge:
         decisions.calibrators += trainer.update(self.members(pool), self.registry, now_ms, changed_from, may_replay)
         if self._entries is not None and trainer.revision != revision:
             self._log(Learned(pool, trainer.saved()))
+        for stream in streams:
+            self._roll_up(stream, stream.due_roll_up())
         return decisions
+
+    def _roll_up(self, stream: Stream, until: int | None) -> None:
+        if until is not None:
+            stream.roll_up(until)
+            self._log(RolledUp(stream.name, until))
 
     def accept(self, name: str, now_ms: int) -> Decisions:
         """Take a stream's present behaviour as its baseline."""
@@ -143,7 +121,9 @@ class Judge:
         self.pools_due()
         stream = self.streams[name]
         decisions = self.decide(stream.pool, now_ms)
-        decisions.incidents += [(name, incident) for incident in stream.tracker.accept(stream.history, now_ms)]
+        for incident in stream.tracker.accept(stream.history, now_ms):
+            explain(stream.history, incident, stream.tracker.ripeness, stream.tracker.incidents)
+            decisions.incidents.append((name, incident))
         self._log(Tracked(name, stream.tracker.saved(), stream.pool))
         return decisions
 
@@ -219,6 +199,7 @@ class Judge:
         stream, pool = self.streams[old], self._judged_in.get(old, old)
         merged = [name for name in (old, new) if name in self.streams]
         histories = [(self.streams[name].as_sum_batch(), self.streams[name].arrived_ms) for name in merged]
+        rolled = [until for name in merged if (until := self.streams[name].history.rolled_until) is not None]
         may_have_been_refused = self.ledger.counts[STREAMS_REFUSED] and new not in self.streams
         deletion = self._begin_deletion("", [new], shards) if may_have_been_refused else None
         names = deepcopy(self.ledger.names)
@@ -230,6 +211,7 @@ class Judge:
         for sum_batch, arrived_ms in histories:
             self.absorb(sum_batch, arrived_ms)
         self.ledger.post()
+        self._roll_up(renamed, max(rolled, default=None))
         renamed.tracker = IncidentTracker(self.settings, stream.tracker.saved())
         self._judged_in[new] = pool
         self._log(Tracked(new, renamed.tracker.saved(), pool, renamed.changed_from))
@@ -243,7 +225,7 @@ class Judge:
         return decisions
 
     def _republish(self, stream: Stream) -> None:
-        stream.unpublished_steps = set(stream.history.by_step()[0].tolist())
+        stream.unpublished_steps.update(stream.history.by_step()[0].tolist())
         self._log(Published(stream.name, set(stream.unpublished_steps)))
 
     def lost_calibrators(self, registry: Registry, now_ms: int) -> list[Record]:
@@ -274,6 +256,8 @@ class Judge:
             tracked = Tracked(name, stream.tracker.saved(), self._judged_in.get(name, name), stream.changed_from)
             yield _journal(Entered(stream.as_sum_batch(), stream.arrived_ms))
             yield _journal(tracked, Published(name, stream.unpublished_steps))
+            if stream.history.rolled_until is not None:
+                yield _journal(RolledUp(name, stream.history.rolled_until))
         for pool, trainer in self._trainers.items():
             yield _journal(Learned(pool, trainer.saved()))
 
@@ -293,6 +277,8 @@ class Judge:
                 stream = self.streams[entry.stream]
                 if isinstance(entry, Published):
                     stream.unpublished_steps = entry.unpublished_steps
+                elif isinstance(entry, RolledUp):
+                    stream.roll_up(entry.until)
                 else:
                     stream.tracker, stream.changed_from = (
                         IncidentTracker(self.settings, entry.tracker),

@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+from msgspec.structs import replace
+
 from monitor.arrays import Floats
 from monitor.calibration.trainer import Members
 from monitor.cause.breakdown import breakdown
@@ -15,21 +17,27 @@ from monitor.judge.verdict import verdict
 from monitor.report.document import Counts, JoinHealth, Report, StreamReport
 from monitor.report.notices import Notice
 from monitor.report.wording import plural
-from monitor.stats.scores import course, score_notices, summarise
+from monitor.stats.scores import course, summarise
+from monitor.stats.standing import score_notices
 
 
 def stream_report(
     judge: Judge, stream: Stream, members: Members, now_ms: int, exact: Floats | None = None
 ) -> StreamReport:
-    """`members` are those of the stream's pool; `exact` holds one cell for each distinct probability."""
+    """One stream's part of the report. Building it changes nothing that is stored.
+
+    `members` are those of the stream's pool. `exact` holds one cell for each distinct probability.
+    """
     history, tracker = stream.history, stream.tracker
     ripeness, assessment = tracker.ripeness, tracker.assess(history, now_ms)
     overall, window = summarise(history, exact=exact), summarise(history, *window_of(ripeness))
-    windows = course(history, window_of(ripeness)[1])
+    windows = course(history, window_of(ripeness)[1], stream.known_windows)
     parts, cause_notices = breakdown(history, ripeness)
     calibrator, calibrator_notices = judge.trainer(stream.pool).report(stream.name, members, judge.registry)
-    for incident in tracker.open_incidents:
-        explain(history, incident, ripeness, tracker.incidents)
+    incidents = [replace(incident) for incident in tracker.incidents]
+    for incident in incidents:
+        if incident.cleared_at is None:  # its cause is weighed again as pairs come
+            explain(history, incident, ripeness, incidents)
     report = StreamReport(
         state=assessment.state,
         verdict="",
@@ -40,7 +48,7 @@ def stream_report(
         course=windows,
         deciles=assessment.deciles,
         drifting_deciles=assessment.drifting_deciles,
-        incidents=list(tracker.incidents),
+        incidents=incidents,
         warnings=[
             *_stream_notices(judge, stream),
             *assessment.notices,

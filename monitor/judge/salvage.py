@@ -18,6 +18,7 @@ from monitor.sums.history import FIELDS, History
 
 _STEPS = FIELDS["steps"]
 _WAITING, _WAITING_P, _UNOBSERVED = map(_STEPS.index, ("waiting", "waiting_p", "unobserved"))
+_Period = tuple[str, range]  # a stream, and the numbers of some days
 
 
 class StepTotals:
@@ -26,6 +27,7 @@ class StepTotals:
     def __init__(self, step_ms: int) -> None:
         self.step_ms = step_ms
         self.sums: dict[tuple[str, int], Floats] = defaultdict(lambda: np.zeros(len(_STEPS)))
+        self.rolled_ms: dict[str, range] = {}  # by stream: the time that is no longer known step by step
 
     @classmethod
     def of(cls, ledger: Ledger, step_ms: int) -> "StepTotals":
@@ -34,6 +36,8 @@ class StepTotals:
         for name, stream in ledger.streams.items():
             steps, values = stream.history.steps.periods()
             totals.sums.update(((name, step), sums) for step, sums in zip(steps.tolist(), values.T, strict=True))
+            if (until := stream.history.rolled_until) is not None:
+                totals.rolled_ms[name] = range(stream.history.steps.first_period * step_ms, until * step_ms)
         return totals
 
     def add(self, sum_batch: SumBatch) -> None:
@@ -42,20 +46,34 @@ class StepTotals:
             for label, step, sums in zip(block.labels.tolist(), block.periods.tolist(), block.values.T, strict=True):
                 self.sums[sum_batch.activities[label].label.stream, step][fields] += sums
 
-    def by_period(self, field: str, period_ms: int, name_of: Callable[[str], str]) -> Counter[tuple[str, int]]:
-        found: Counter[tuple[str, int]] = Counter()
+    def by_period(self, field: str, period_of: Callable[[str, int], _Period]) -> Counter[_Period]:
+        """`period_of` takes a stream and a time."""
+        found: Counter[_Period] = Counter()
         for (stream, step), sums in self.sums.items():
-            found[name_of(stream), step * self.step_ms // period_ms] += sums[_STEPS.index(field)]
+            found[period_of(stream, step * self.step_ms)] += sums[_STEPS.index(field)]
         return found
 
 
 def shortfall(had: StepTotals, relearned: StepTotals, name_of: Callable[[str], str]) -> tuple[int, int, int]:
-    """How many pairs, of how many days, and how many waiting forecasts `relearned` lacks."""
+    """How many pairs, of how many days, and how many waiting forecasts `relearned` lacks.
+
+    They are compared day by day under `name_of` each stream, but all that `had` has rolled up is one period.
+    """
     period_ms = max(DAY_MS, had.step_ms, relearned.step_ms)
-    pairs, waiting = (had.by_period(field, period_ms, name_of) for field in ("n", "waiting"))
-    new_pairs, new_forecasts = (relearned.by_period(field, period_ms, name_of) for field in ("n", "emitted"))
-    lost = {key: count for key, count in (pairs - new_pairs).items() if count >= 0.5}
-    days = len({period for _, period in lost}) * period_ms // DAY_MS
+    rolled: dict[str, range] = {}
+    for stream, span in had.rolled_ms.items():
+        other = rolled.get(name_of(stream), range(span.start // period_ms, 0))
+        stop = -(-span.stop // period_ms)
+        rolled[name_of(stream)] = range(min(other.start, span.start // period_ms), max(other.stop, stop))
+
+    def period_of(stream: str, time_ms: int) -> _Period:
+        name, number = name_of(stream), time_ms // period_ms
+        return name, rolled[name] if name in rolled and number < rolled[name].stop else range(number, number + 1)
+
+    pairs, waiting = (had.by_period(field, period_of) for field in ("n", "waiting"))
+    new_pairs, new_forecasts = (relearned.by_period(field, period_of) for field in ("n", "emitted"))
+    lost = {period: count for period, count in (pairs - new_pairs).items() if count >= 0.5}
+    days = len(set().union(*{numbers for _, numbers in lost})) * period_ms // DAY_MS
     return round(sum(lost.values())), days, round((waiting - (new_forecasts - pairs)).total())
 
 
@@ -87,9 +105,13 @@ def settle_waiting(settings: Settings, ledger: Ledger, shards: Iterable[SumBatch
         held.add(sum_batch)
         pending += sum_batch.counts.get("pending", 0)
     surplus: dict[str, dict[int, Floats]] = defaultdict(lambda: defaultdict(lambda: np.zeros(2)))
-    for sign, totals in ((1, StepTotals.of(ledger, settings.time.step)), (-1, held)):
+    had = StepTotals.of(ledger, settings.time.step)
+    for sign, totals in ((1, had), (-1, held)):
         for (name, step), sums in totals.sums.items():
-            surplus[ledger.names.aliases.get(name, name)][step] += sign * sums[[_WAITING, _WAITING_P]]
+            name = ledger.names.aliases.get(name, name)
+            if name in had.rolled_ms:  # the judge no longer knows in which of those steps a forecast waits
+                step = max(step, had.rolled_ms[name].stop // had.step_ms - 1)
+            surplus[name][step] += sign * sums[[_WAITING, _WAITING_P]]
     # Where silence is an outcome, the steps that lose their waiting forecasts are left with one class.
     fate = "expired" if settings.join.missing_outcome is None else "unobserved"
     lost = ledger.counts["pending"] - pending

@@ -8,9 +8,11 @@ from monitor.join.batches import Activity, Block, SumBatch
 from monitor.join.labels import OTHER, Vocabulary
 from monitor.records.rows import Label
 from monitor.settings import Settings
+from monitor.stats.scores import COURSE_STEPS, COURSE_WINDOWS, KnownWindows
 from monitor.sums.history import SLOT_STEPS_KEPT, SLOTS_PER_STEP, History, Variant, slice_cell, slice_parts
 from monitor.sums.table import SumTable
 
+_ROLL_UP_SHARE = 1 / 16  # of the kept steps. A roll-up copies the whole history, so it is not done at every step
 _VARIANT_STEPS_KEPT = 120  # beyond the window and its baseline
 
 
@@ -24,6 +26,9 @@ class Stream:
         self.changed_from: int | None = None  # the earliest step that changed since the last decision
         self.unpublished_steps: set[int] = set()
         self.needs_room = False  # for new variants
+        self.known_windows: KnownWindows = {}
+        self._kept_steps = max(settings.history.keep // settings.time.step, COURSE_WINDOWS * COURSE_STEPS)
+        self._waiting_steps = settings.join.max_wait // settings.time.step
         self._limit = settings.limits.variants
         self._vocabulary = Vocabulary(self._limit)
         self._variant_numbers: dict[tuple[str, ...], int] = {}
@@ -31,6 +36,7 @@ class Stream:
 
     @property
     def nbytes(self) -> int:
+        """About what a snapshot of it takes."""
         return sum(len(table) * 8 * (len(table.fields) + 1) for table in self.history.tables.values())
 
     @property
@@ -65,8 +71,27 @@ class Stream:
 
     def note_changed(self, steps: list[int]) -> None:
         self.unpublished_steps.update(steps)
-        self.changed_from = min(steps) if self.changed_from is None else min(self.changed_from, *steps)
+        rolled_until = self.history.rolled_until
+        judged = steps if rolled_until is None else [step for step in steps if step >= rolled_until]
+        first = min(judged, default=self.newest_step)  # older sums change the scores, and no verdict
+        self.changed_from = first if self.changed_from is None else min(self.changed_from, first)
         self.history.slots.forget_before((self.newest_step - SLOT_STEPS_KEPT) * SLOTS_PER_STEP)
+
+    def due_roll_up(self) -> int | None:
+        """The step before which the history is to be rolled up now, if enough has passed `history.keep`.
+
+        Age counts from the first step without a verdict, or from the onset of an open incident, which needs its
+        baseline. Steps that never ripen hold it back for `join.max_wait` at most.
+        """
+        history = self.history
+        if not len(history.steps):
+            return None
+        until = self.tracker.step_in_question(self.newest_step - self._waiting_steps) - self._kept_steps
+        oldest = history.steps.first_period if history.rolled_until is None else history.rolled_until
+        return until if until - oldest > self._kept_steps * _ROLL_UP_SHARE else None
+
+    def roll_up(self, until: int) -> None:
+        self.unpublished_steps |= self.history.roll_up(until)
 
     def make_room(self) -> None:
         """Fold the variants that have long been out of use into one, so that new ones can be told apart."""

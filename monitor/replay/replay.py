@@ -133,8 +133,8 @@ def _repeated(keys: Array) -> Array:
 
 
 def _for_a_log(log: Log) -> Settings:
-    """A log's rows all arrive at once, as when it is sent to a worker, so none of them waits too long."""
-    settings = log.settings
+    """A log's rows all arrive at once, so none of them waits too long, and all of its steps are of interest."""
+    settings = replace(log.settings, history=replace(log.settings.history, keep=_FOR_EVER))
     settings = replace(settings, join=replace(settings.join, max_wait=_FOR_EVER, dedupe=_FOR_EVER))
     if log.has_resolution_times:
         return settings

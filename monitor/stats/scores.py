@@ -1,7 +1,5 @@
 """Proper scores, their decompositions and the calibration line of a period, from its sums."""
 
-from weakref import WeakKeyDictionary
-
 import numpy as np
 
 from monitor.arrays import Floats
@@ -10,19 +8,15 @@ from monitor.report.scores import Course, Summary
 from monitor.stats.correlation import long_run_variance, repetition
 from monitor.stats.isotonic import isotonic
 from monitor.stats.logistic import NOTHING, fit_line, why_no_line
-from monitor.stats.standing import score_notices
 from monitor.sums.bins import BINS, DECILE_OF_BIN, DECILES, sigmoid
 from monitor.sums.history import History
-
-__all__ = ["course", "score_notices", "summarise"]
 
 COURSE_WINDOWS = 6
 COURSE_STEPS = 30
 # Coefficients are unstable when their spread is beyond chance, and wide enough to matter.
 _UNSTABLE_Z = 3.5
 _UNSTABLE_RANGE = 0.2
-# Old windows seldom change between reports. Each is kept under its totals, so a late pair is still noticed.
-_known_windows: WeakKeyDictionary[History, dict[tuple[int, float, bytes], Summary]] = WeakKeyDictionary()
+KnownWindows = dict[tuple[int, float, bytes], Summary]  # by start, design effect and totals, so a late pair is noticed
 
 
 def summarise(
@@ -88,17 +82,22 @@ def _add_line(summary: Summary, cells: Floats, history: History, start: int | No
     summary.intercept_se, summary.slope_se = np.sqrt(variances).tolist()
 
 
-def course(history: History, stop: int | None) -> Course:
-    """The adjacent windows that end at step `stop`, leaving out those with no pairs."""
+def course(history: History, stop: int | None, known: KnownWindows | None = None) -> Course:
+    """The adjacent windows that end at step `stop`, leaving out those with no pairs.
+
+    Old windows seldom change between reports, so `known` keeps them from one call to the next.
+    """
     if stop is None:
         return Course()
     starts = range(stop - COURSE_WINDOWS * COURSE_STEPS, stop, COURSE_STEPS)
-    known, current = _known_windows.get(history, {}), {}
+    known = {} if known is None else known
+    current = {}
     effect = round(history.episodes.design_effect(), 1)
     for start in starts:
         key = start, effect, history.steps.rows(start, start + COURSE_STEPS)[2].sum(axis=1).tobytes()
         current[key] = known.get(key) or summarise(history, start, start + COURSE_STEPS)
-    _known_windows[history] = current
+    known.clear()
+    known.update(current)
     windows = [window for window in current.values() if window.n]
     lines = np.array([(w.intercept, w.intercept_se, w.slope, w.slope_se) for w in windows if w.slope is not None])
     unstable = len(lines) > 1 and (_differ(lines[:, 0], lines[:, 1]) or _differ(lines[:, 2], lines[:, 3]))

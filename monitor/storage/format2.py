@@ -178,8 +178,13 @@ class StreamNames(Struct, array_like=True, tag=6):
     deletions: dict[int, Deletion]
 
 
+class RolledUp(Struct, array_like=True, tag=7):
+    stream: str
+    until: int
+
+
 class Journal(Struct, array_like=True):
-    entries: list[Entered | Tracked | Published | Learned | Forgotten | StreamNames]
+    entries: list[Entered | Tracked | Published | Learned | Forgotten | StreamNames | RolledUp]
 
 
 # Backup files

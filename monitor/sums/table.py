@@ -92,6 +92,27 @@ class SumTable:
         sums = np.array([np.bincount(place, field, len(periods) * width) for field in values], np.float64)
         return periods, sums.reshape(len(values), len(periods), width)
 
+    def merge_periods(self, firsts: Ints, stop: int) -> None:
+        """Move the sums of each period before `stop` to the last of `firsts` that is not after it.
+
+        `firsts` must be in order, and begin no later than the table does.
+        """
+        periods, cells, values = self.rows()
+        targets = np.where(periods < stop, firsts[firsts.searchsorted(periods, "right") - 1], periods)
+        self._keys, values = sum_by_key((targets << CELL_BITS) | cells, values)
+        self._values = values.copy()  # so that the larger array is freed
+        self._size = len(self._keys)
+
+    @property
+    def first_period(self) -> int:
+        """Of a table that has any sums."""
+        return int(self._keys[0]) >> CELL_BITS
+
+    @property
+    def nbytes(self) -> int:
+        """With the spare room."""
+        return self._keys.nbytes + self._values.nbytes
+
     def forget_before(self, period: int) -> None:
         first = self._keys[: self._size].searchsorted(period << CELL_BITS)
         self._keys, self._values, self._size = self._keys[first:], self._values[:, first:], self._size - int(first)

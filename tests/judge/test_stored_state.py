@@ -15,6 +15,7 @@ from monitor.join.batches import RowBatch, SumBatch, records_of
 from monitor.join.shard import Shard
 from monitor.join.sieve import EpisodeSieve
 from monitor.judge.judge import Judge
+from monitor.judge.report import stream_report
 from monitor.settings import DAY_MS
 from monitor.storage import wire
 from tests.driver import NOW_MS, Driver, decode
@@ -53,6 +54,20 @@ def test_restored_stages_go_on_exactly_as_unbroken_ones():
     ours, theirs = (msgspec.json.decode(msgspec.json.encode(d.report()), strict=False) for d in (broken, unbroken))
     assert theirs["streams"]["a"]["incidents"] and theirs["streams"]["a"]["calibrator"]["version"]
     assert rounded(ours) == rounded(theirs)
+
+
+def test_building_a_report_changes_nothing_that_is_stored():
+    driver = Driver()
+    for day in range(75):
+        play_day(driver, day)
+    before = list(driver.pipeline.judge.snapshot())
+
+    judge = driver.pipeline.judge
+    (pool,) = judge.pools_due(everything=True)
+    (incident,) = stream_report(judge, judge.streams["a"], judge.members(pool), driver.now_ms).incidents
+
+    assert incident != judge.streams["a"].tracker.incidents[0], "its cause was not weighed again"
+    assert list(judge.snapshot()) == before
 
 
 def test_thinning_is_restored_whole_before_the_snapshot_that_follows_it():

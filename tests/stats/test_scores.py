@@ -9,7 +9,8 @@ from sklearn.linear_model import LogisticRegression
 
 from monitor.settings import DAY_MS
 from monitor.stats.isotonic import isotonic
-from monitor.stats.scores import course, score_notices, summarise
+from monitor.stats.scores import course, summarise
+from monitor.stats.standing import score_notices
 from monitor.sums.bins import logit, sigmoid
 from monitor.sums.history import History
 from tests.simulated import add_pairs, from_counts, from_events
@@ -113,8 +114,9 @@ def test_an_empty_window():
 
 def test_the_course_notices_a_late_pair():
     history = stream(0, 90, 50)
-    before = [window.n for window in course(history, 90).windows]
-    after = [window.n for window in course(add_pairs(history, [3], 0.5, 1), 90).windows]
+    known = {}
+    before = [window.n for window in course(history, 90, known).windows]
+    after = [window.n for window in course(add_pairs(history, [3], 0.5, 1), 90, known).windows]
     assert after == [before[0] + 1, *before[1:]]
 
 

@@ -1,17 +1,12 @@
 """A stage's state in Kafka: what changed, in the transaction that changed it, and now and then a snapshot."""
 
-import logging
 import time
 from collections.abc import Callable, Iterator
 from typing import Generic, Protocol, TypeVar
 
-from confluent_kafka import KafkaException, TopicPartition
-
 from monitor.errors import StoredDataError, UnavailableError
-from monitor.kafka.cluster import clients
-from monitor.kafka.cluster.offsets import Partition, offset_of
-from monitor.kafka.cluster.tail import read_range
-from monitor.kafka.runtime.loop import Context
+from monitor.kafka.cluster.offsets import Partition
+from monitor.kafka.runtime.own_topics import OwnTopics
 from monitor.kafka.runtime.session import Session
 from monitor.kafka.runtime.start import MEND
 from monitor.storage.log import (
@@ -24,8 +19,6 @@ from monitor.storage.log import (
     Replay,
     records_of,
 )
-
-log = logging.getLogger(__name__)
 
 _SMALLEST_LOG_BYTES = 8 * 2**20
 _TRANSACTION_BYTES = 16 * 2**20  # a snapshot spans transactions, so that none nears its timeout
@@ -46,12 +39,23 @@ State = TypeVar("State", bound=Durable)
 class Changelog(Generic[State]):
     """One partition of a changelog, the input partition that it belongs to, and the state that it holds."""
 
-    def __init__(self, context: Context, partition: Partition, source: Partition, new: Callable[[], State]) -> None:
+    def __init__(
+        self,
+        topics: OwnTopics,
+        partition: Partition,
+        source: Partition,
+        new: Callable[[], State],
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
         self.state = new()
-        self._context, self._partition, self._source, self._new = context, partition, source, new
+        self._topics = topics
+        self._partition = partition
+        self._source = source
+        self._new = new
+        self._clock = clock
         self._number: int | None = None  # of the newest record; None until restored
         self._cost = 0  # of loading what was written since the last snapshot began
-        self._trimmed_at = time.monotonic()
+        self._trimmed_at = clock()
 
     def restore(self, session: Session) -> Iterator[None]:
         """Load the state as of the committed position, unless that is the state in hand."""
@@ -59,12 +63,11 @@ class Changelog(Generic[State]):
         if self._number == expected:
             return
         self.state, self._number, self._cost = self._new(), None, 0
-        replay, end = Replay(self._new), self._end(session)
-        first = offset_of(session.admin, self._partition, latest=False) if end else 0
+        replay = Replay(self._new)
         try:
-            for messages in read_range(self._context.settings, self._partition, first, end):
-                for message in messages:
-                    replay.take(message.key() or b"", message.value() or b"")
+            for records in self._topics.read(session, self._partition):
+                for key, value in records:
+                    replay.take(key, value)
                 yield
             if replay.number > expected:  # where only the group has the position, the right one may yet show
                 where = f"{self._source[0]}[{self._source[1]}]"
@@ -87,12 +90,12 @@ class Changelog(Generic[State]):
         if self.state.needs_compaction or self._cost > 2 * self.state.nbytes + _SMALLEST_LOG_BYTES:
             self._snapshot(session)
         committed = session.positions[self._source].committed
-        if committed and time.monotonic() - self._trimmed_at > _TRIM_INPUT_SECONDS:
-            self._trim(session, self._source, committed[0])
-            self._trimmed_at = time.monotonic()
+        if committed and self._clock() - self._trimmed_at > _TRIM_INPUT_SECONDS:
+            self._topics.trim(session, self._source, committed[0])
+            self._trimmed_at = self._clock()
 
     def _snapshot(self, session: Session) -> None:
-        begins_at = self._end(session)
+        begins_at = self._topics.end(session, self._partition)
         self._cost = committed_cost = 0
         self._append(session, SNAPSHOT_BEGINS, b"")
         for part in self.state.snapshot():
@@ -103,7 +106,7 @@ class Changelog(Generic[State]):
         self._append(session, SNAPSHOT_ENDS, b"")
         session.commit()
         self._cost = min(self._cost, self.state.nbytes)
-        self._trim(session, self._partition, begins_at)
+        self._topics.trim(session, self._partition, begins_at)
 
     def _append(self, session: Session, kind: int, value: bytes) -> None:
         assert self._number is not None
@@ -112,18 +115,3 @@ class Changelog(Generic[State]):
             session.send(self._partition[0], piece, key, self._partition[1])
         self._cost += len(value) + RECORD_COST_BYTES
         session.positions[self._source].note = str(self._number)
-
-    def _trim(self, session: Session, partition: Partition, offset: int) -> None:
-        if not self._context.layout.trims:
-            return
-        assert offset >= 0  # to Kafka, -1 means everything
-        try:
-            session.admin.list_topics(partition[0], 5)  # nothing else refreshes a stale leader
-            (answer,) = session.admin.delete_records([TopicPartition(*partition, offset)], request_timeout=5).values()
-            clients.result_of(answer)
-        except KafkaException as exception:  # it costs only disk, and the next trim makes up for it
-            del session.admin
-            log.warning("cannot trim %s: %s", partition[0], clients.describe(exception.args[0], self._context.settings))
-
-    def _end(self, session: Session) -> int:
-        return offset_of(session.admin, self._partition, latest=True) if self._context.layout.trims else 0

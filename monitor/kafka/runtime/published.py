@@ -25,6 +25,7 @@ _STREAM_PREFIX = b"stream/"
 class StreamRecord(Struct, array_like=True):
     report: StreamReport
     design_effect: float
+    rolled_until: int | None = None
 
 
 class StepSums(Struct, array_like=True):
@@ -44,9 +45,15 @@ def step_key(stream: str, step: int) -> bytes:
     return f"{step}/{stream}".encode()
 
 
-def step_record(history: History, step: int) -> bytes:
+def stream_record(report: StreamReport, history: History) -> bytes:
+    return wire.pack(StreamRecord(report, history.episodes.design_effect(), history.rolled_until))
+
+
+def step_record(history: History, step: int) -> bytes | None:
+    """None, which deletes the record, for a step that has been rolled up into another."""
     _, bins, cells = history.cells.rows(step, step + 1)
-    return wire.pack(StepSums(bins.astype(np.uint8), cells.astype(np.float32), history.steps.rows(step, step + 1)[2]))
+    totals = history.steps.rows(step, step + 1)[2]
+    return wire.pack(StepSums(bins.astype(np.uint8), cells.astype(np.float32), totals)) if totals.size else None
 
 
 class ReportStore:
@@ -106,6 +113,7 @@ class ReportStore:
         history.cells.add(steps.repeat([len(part[0]) for part in parts]), bins.astype(np.int64), cells)
         history.steps.add(steps, 0, totals)
         history.episodes = KnownDesignEffect(published.design_effect)
+        history.rolled_until = published.rolled_until
         return history
 
 

@@ -55,7 +55,20 @@ class Past:
         """The stream's steps that touch a stretch of time."""
         step_ms = self.history.step_ms
         first = to_epoch_ms(start) // step_ms if start else self.whole.start
-        return Period(first, -(-to_epoch_ms(end) // step_ms) if end else self.whole.stop).within(self.whole)
+        period = Period(first, -(-to_epoch_ms(end) // step_ms) if end else self.whole.stop).within(self.whole)
+        return self._widened(period)
+
+    def _widened(self, period: Period) -> Period:
+        """To take in the whole of any rolled-up period that it cuts."""
+        until = self.history.rolled_until
+        if until is None or not period.length:
+            return period
+        edges = np.append(self.steps[self.steps < until], until)
+        start = (
+            edges[edges.searchsorted(period.start, "right") - 1] if edges[0] < period.start < until else period.start
+        )
+        stop = edges[edges.searchsorted(period.stop)] if period.stop < until else period.stop
+        return Period(int(start), int(stop))
 
     def time_of(self, step: int) -> datetime:
         return to_datetime(step * self.history.step_ms)
