@@ -35,6 +35,27 @@ class Admin:
 
         self._until(is_met, lambda: f"stage {stage} to move on in {topic} from {offsets}")
 
+    def wait_for_groups(self, condition, what):
+        """Until the number of members of each group meets the condition."""
+
+        def is_met():
+            admin, ours = self._deployment.admin, self._deployment.groups.values()
+            groups = [group.group_id for group in admin.list_consumer_groups().result(ANSWER_SECONDS).valid]
+            if not (groups := [group for group in groups if group in ours]):  # a restarted broker is still loading them
+                return False
+            answers = admin.describe_consumer_groups(groups).values()
+            return all(condition(len(answer.result(ANSWER_SECONDS).members)) for answer in answers)
+
+        self.reconnect()
+        self._until(is_met, what)
+
+    def wait_for_replicas(self):
+        def all_in_sync():
+            topics = self._deployment.admin.list_topics(timeout=ANSWER_SECONDS).topics.values()
+            return all(len(p.isrs) == len(p.replicas) for topic in topics for p in topic.partitions.values())
+
+        self._until(all_in_sync, "the broker to catch up")
+
     def remove_records(self, topic, starts, stops):
         """Delete all that is before `stops`. Returns the values from `starts` on. Both are offsets by partition."""
         values = {(number, offset): None for number, stop in stops.items() for offset in range(starts[number], stop)}

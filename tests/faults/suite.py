@@ -7,8 +7,6 @@ from collections import Counter
 from contextlib import contextmanager
 from operator import eq, ge
 
-from confluent_kafka.admin import AdminClient
-
 from tests.faults import checks
 from tests.faults.admin import Admin
 from tests.faults.traffic import CYCLE_DAYS, Traffic
@@ -88,10 +86,10 @@ class Suite:
     def freeze_worker(self):
         """It wakes as a zombie, with its work given to others, perhaps in the middle of a transaction."""
         worker = self.random.choice(self.workers)
-        self._wait_for_groups(lambda members: members == len(self.workers), "every worker to join")
+        self._admin.wait_for_groups(lambda members: members == len(self.workers), "every worker to join")
         time.sleep(self.random.random())
         worker.freeze()
-        self._wait_for_groups(lambda members: members < len(self.workers), "the groups to drop the frozen worker")
+        self._admin.wait_for_groups(lambda members: members < len(self.workers), "the groups to drop the frozen worker")
         time.sleep(self.random.uniform(0, 3))
         worker.wake()
 
@@ -126,7 +124,7 @@ class Suite:
         time.sleep(1)
         self.recover()  # on the other two
         broker.start()
-        wait_until(self._all_replicas_in_sync, PATIENCE_SECONDS, "the broker to catch up", 1)
+        self._admin.wait_for_replicas()
 
     def open_retention_gap(self, sides=None, workers=None):
         """Retention passes a few records that no worker has read."""
@@ -260,22 +258,6 @@ class Suite:
     def _check_workers(self):
         for worker in self.workers:
             assert worker.running, f"a worker exited by itself:\n{worker.logs()[-3000:]}"
-
-    def _wait_for_groups(self, condition, what):
-        """Until the number of members of each group meets the condition."""
-        admin, name = AdminClient(self.deployment.client), self.deployment.name  # one that saw a restart may hang
-
-        def is_met():
-            groups = [g.group_id for g in admin.list_consumer_groups().result().valid if g.group_id.startswith(name)]
-            if not groups:  # a restarted broker is still loading them
-                return False
-            return all(condition(len(g.result().members)) for g in admin.describe_consumer_groups(groups).values())
-
-        wait_until(is_met, PATIENCE_SECONDS, what, 0.5)
-
-    def _all_replicas_in_sync(self):
-        topics = self.deployment.admin.list_topics(timeout=60).topics.values()
-        return all(len(p.isrs) == len(p.replicas) for topic in topics for p in topic.partitions.values())
 
 
 def _stop(worker):
