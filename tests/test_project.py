@@ -1,17 +1,26 @@
-"""What holds for the project as a whole: its floors, and that it runs once installed."""
+"""What holds for the project as a whole: its floors, its examples, and that it runs once installed."""
 
 import ast
+import doctest
 import os
+import re
 import subprocess
 import sys
 import sysconfig
+from importlib import import_module
 
 import pytest
 
 from tests.services.support import ROOT
 
-FLOORS = {"stats": 1, "calibrators": 1, "records": 2, "stages": 3, "kafka": 4, "web": 4, "retest": 4, "cli": 5}
-LIBRARY_FLOORS = {"confluent_kafka": 4, "flask": 4, "waitress": 4, "httpx": 4, "click": 5}
+LIBRARY_FLOORS = {"confluent_kafka": "kafka/cluster/", "flask": "web/", "waitress": "web/", "httpx": "retest/"}
+LIBRARY_FLOORS |= {"click": "cli/", "duckdb": "files/"}
+SOURCES = sorted((ROOT / "monitor").rglob("*.py"))
+
+
+def documented_floors():
+    rows = re.findall(r"^\| (\d+) \| (.*?) \|", (ROOT / "docs" / "design.md").read_text(), re.MULTILINE)
+    return {name: int(floor) for floor, names in rows for name in re.findall("`(.*?)`", names)}
 
 
 def imports_of(path):
@@ -23,14 +32,29 @@ def imports_of(path):
 
 
 def test_imports_go_down_the_floors():
-    upward = []
-    for path in (ROOT / "monitor").glob("*/**/*.py"):
-        floor = FLOORS.get(path.relative_to(ROOT).parts[1], 0)
+    floors, wrong = documented_floors(), []
+
+    def home_of(parts):
+        (home,) = (
+            name for name in floors if f"{'/'.join(parts)}/".startswith(f"{name.removesuffix('.py').strip('/')}/")
+        )
+        return home
+
+    for path in SOURCES:
         for name in imports_of(path):
-            needs = FLOORS.get(name[1], 0) if name[0] == "monitor" else LIBRARY_FLOORS.get(name[0], 0)
-            if needs > floor and "schema_registry" not in name:  # decoders of records, which ship with the client
-                upward.append((path.name, ".".join(name)))
-    assert upward == []
+            home = home_of(path.relative_to(ROOT / "monitor").with_suffix("").parts)
+            if name[0] == "monitor":
+                is_allowed = home_of(name[1:]) == home or floors[home_of(name[1:])] < floors[home]
+            else:  # the decoders of schemas ship with the Kafka client
+                is_allowed = floors.get(LIBRARY_FLOORS.get(name[0]), 0) <= floors[home] or "schema_registry" in name
+            wrong += [] if is_allowed else [(path.name, ".".join(name))]
+    assert wrong == []
+
+
+@pytest.mark.parametrize("path", [path for path in SOURCES if ">>>" in path.read_text()], ids=lambda path: path.stem)
+def test_the_examples_in_docstrings_run(path):
+    failed, attempted = doctest.testmod(import_module(".".join(path.relative_to(ROOT).with_suffix("").parts)))
+    assert attempted and not failed
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

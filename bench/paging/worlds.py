@@ -105,7 +105,7 @@ def weekend_shock(rng, days, x):
 
 
 def regime_shock(rng, days, x):
-    """Good and bad excursions that last six days on average."""
+    """Good and bad spells that last six days on average."""
     return 0.2 * (-1.0) ** np.cumsum(rng.random(days) < 1 / 6)[:, None]
 
 
