@@ -88,11 +88,35 @@ def reading(address, options):
                 print(f"{title}, GET {path}: {seconds}, {len(first.content) / 1000:,.0f} kB", flush=True)
             time_command(f"{title}, status", "status", *job.deployment.flags)
             time_command(f"{title}, status --json", "status", "--json", *job.deployment.flags)
+            time_command(f"{title}, stream list", "stream", "list", *job.deployment.flags)
             job.stop()
             began = time.monotonic()
             job.start()
             job.workers[0].wait_ready()
             print(f"{title}, later start until ready: {time.monotonic() - began:.1f} s", flush=True)
+            manage_state(job, title)
+
+
+def manage_state(job, title):
+    """A backup of the running job, its restore under another name, and a rebuild that keeps everything."""
+    deployment = job.deployment
+    file = deployment.folder / "state.zip"
+    time_command(f"{title}, backup", "backup", file, *deployment.flags)
+    print(f"{title}, backup: {file.stat().st_size / 1e6:,.0f} MB on disk", flush=True)
+    job.stop()
+    time_command(f"{title}, restore", "restore", file, *deployment.flags, "--name", f"{deployment.name}-restored")
+    time_command(f"{title}, rebuild", "rebuild", "--yes", *deployment.flags)
+
+
+def waiting(address, options):
+    for ids in options.ids:
+        with running(address, Calmon) as job:
+            load = Load(job.deployment, per_day=ids)
+            job.start()
+            job.prepare(load)
+            load.predict(ids)
+            job.catch_up(load)
+            manage_state(job, f"{ids:,} waiting ids")
 
 
 def shapes(address, options):
@@ -108,7 +132,7 @@ def shapes(address, options):
             print(f"{shape.title}: {1 / cpu_per_event:,.0f} events per CPU-second, {megabytes:.0f} MB", flush=True)
 
 
-PARTS = {"start-up": start_up, "files": files, "audit": audit, "reading": reading, "shapes": shapes}
+PARTS = {"start-up": start_up, "files": files, "audit": audit, "reading": reading, "waiting": waiting, "shapes": shapes}
 
 
 def main():
@@ -116,6 +140,7 @@ def main():
     parser.add_argument("--only", action="append", choices=PARTS)
     parser.add_argument("--rows", type=int, nargs="+", default=[1000, 1_000_000], help="for send and export")
     parser.add_argument("--streams", type=int, nargs="+", default=[10, 1000])
+    parser.add_argument("--ids", type=int, nargs="+", default=[1000, 2_000_000], help="waiting, for backup and restore")
     parser.add_argument("--events", type=int, default=1_000_000, help="for each shape of record")
     add_broker_option(parser)
     options = parser.parse_args()

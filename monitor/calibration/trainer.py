@@ -156,7 +156,7 @@ class Trainer:
             effective_weights = effective_share(sums["n"], sums["squared_weight"]) / history.episodes.design_effect()
             too_old = 0 if state.learned is None else int(steps.searchsorted(state.learned, "right")) - WINDOW_STEPS
             first = max(0, too_old, len(steps) - REPLAY_STEPS)
-            learned = first + np.flatnonzero((is_observed(sums) & history.is_single_step(steps))[first:])
+            learned = first + np.flatnonzero((is_observed(sums) & (steps >= history.rolled_up.until))[first:])
             for step, emitted, effective_weight in zip(
                 *(of[learned].tolist() for of in (steps, sums["emitted"], effective_weights)), strict=True
             ):

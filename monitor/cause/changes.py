@@ -66,7 +66,12 @@ _memos: WeakKeyDictionary[SumTable, _Memo] = WeakKeyDictionary()
 
 
 def handovers_of(history: History) -> list[Handover]:
-    """Oldest first. Only the steps that gained forecasts since the last call are read again."""
+    """Oldest first. Those in rolled-up steps are left out, since their order and dates are no longer known."""
+    return [handover for handover in _all_handovers(history) if handover.step >= history.rolled_up.until]
+
+
+def _all_handovers(history: History) -> list[Handover]:
+    """Only the steps that gained forecasts since the last call are read again."""
     memo = _memos.get(history.slices) or _Memo()
     steps, fields = history.by_step()
     emitted = np.array([steps, fields["emitted"]], np.float64)

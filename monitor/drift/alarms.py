@@ -17,6 +17,7 @@ from monitor.stats import deciles
 from monitor.stats.contrast import band_sums
 from monitor.sums.bins import DECILE_OF_BIN
 from monitor.sums.history import SLOTS_PER_STEP, History, effective_share
+from monitor.sums.rollup import RollUp
 
 CHUNK_STEPS = 64  # judged at once: enough to vectorise, few enough to stay in the processor's cache
 LATEST_STEPS = 90  # pairs from longer before the baseline than this are a backfill, not stragglers
@@ -48,7 +49,7 @@ class Alarms:
         self.series = Series()
         self.looks = looks.Looks()
         self._closed: list[Excursion] = []  # the excursions that shaped the series
-        self._rolled_until: int | None = None  # of the history that did
+        self._rolled_up = RollUp()  # as the history was when the series was loaded
         self._loaded_until: int | None = None
         self._complete_from = -np.inf  # the series was cut short before this step
         self._looked_until = -np.inf
@@ -93,8 +94,8 @@ class Alarms:
         closed = [excursion for excursion in excursions if excursion.ended is not None]
         if len(closed) < len(excursions):
             first = excursions[-1].onset
-        if history.rolled_until != self._rolled_until:
-            self._rolled_until = history.rolled_until
+        if history.rolled_up != self._rolled_up:
+            self._rolled_up = history.rolled_up
             self._loaded_until = None
         self.forget_from(stop)
         if self._loaded_until is None or closed != self._closed or first < self._complete_from:
@@ -139,6 +140,8 @@ class Alarms:
         """End an open excursion if the loaded steps from `first` on show that it is over, and measure it afresh."""
         series, design_effect = self.series, history.episodes.design_effect()
         onset, after_page = self._row(excursion.onset), self._row(excursion.paged + 1)
+        if not onset:  # a rename has merged its baseline away, so only `accept` can end it
+            return False
         recovery, drifted_until = None, len(series)
         for row in range(max(self._row(first), after_page), len(series), CHUNK_STEPS):
             stop = min(row + CHUNK_STEPS, len(series))
@@ -166,7 +169,7 @@ class Alarms:
         return self.series.between(max(0, row - BASELINE_STEPS), row)
 
     def _admits(self, history: History, steps: Ints) -> Mask:
-        admitted = history.is_single_step(steps)
+        admitted = steps >= history.rolled_up.until
         for excursion in self._closed:
             assert excursion.resumed is not None
             admitted &= (steps >= excursion.resumed) | ((steps < excursion.onset) & (not excursion.is_fresh_start))

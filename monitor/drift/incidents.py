@@ -55,7 +55,10 @@ class IncidentTracker:
     @property
     def accepts(self) -> int:
         """How many times an operator has set a new baseline."""
-        return sum(excursion.is_fresh_start for excursion in self._state.excursions)
+        bare = sum(
+            not each.incident and each.onset == each.paged for each in self._state.excursions
+        )  # a repair is longer
+        return bare + sum(incident.ended_by == "accept" for incident in self.incidents)
 
     @property
     def nbytes(self) -> int:
@@ -121,7 +124,7 @@ class IncidentTracker:
         if changed_from is None or state.judged_until is None or changed_from >= state.judged_until:
             return state.judged_until
         earliest = changed_from if state.changed_from is None else min(changed_from, state.changed_from)
-        earliest = max(earliest, history.rolled_until or earliest)
+        earliest = max(earliest, history.rolled_up.until)
         if not self._alarms.has_grown(history, earliest, state.judged_until, LATE_SHARE):
             state.changed_from = earliest
             return state.judged_until

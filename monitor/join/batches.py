@@ -11,6 +11,7 @@ from monitor.arrays import Array
 from monitor.join.names import Deletion
 from monitor.records.rows import FORECAST, OUTCOME, Label
 from monitor.storage.wire import RECORD_BYTES, pack
+from monitor.sums.rollup import RollUp
 
 BACKFILLED = "backfilled"  # the count of records that `calmon send` wrote
 INPUT_GAPS = "input_gaps"  # the count of losses, which pages even where their size is not known
@@ -108,6 +109,7 @@ class SumBatch(Struct):
     sample: float = 1.0
     behind: bool = False  # a backlog is still being read
     order: Order | None = None  # comes alone
+    roll_ups: dict[str, RollUp] = {}  # by stream: how far its old steps are to be merged
 
     @property
     def array_bytes(self) -> int:

@@ -36,12 +36,7 @@ class Forgotten(Struct, array_like=True, tag=5):
     stream: str
 
 
-class RolledUp(Struct, array_like=True, tag=7):
-    stream: str
-    until: int
-
-
-Entry = Entered | Tracked | Published | Learned | Forgotten | StreamNames | RolledUp
+Entry = Entered | Tracked | Published | Learned | Forgotten | StreamNames
 
 
 class Journal(Struct, array_like=True):

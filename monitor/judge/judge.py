@@ -15,7 +15,7 @@ from monitor.drift.incidents import IncidentTracker
 from monitor.instants import to_datetime
 from monitor.join.batches import Order, SumBatch
 from monitor.join.names import Deletion, StreamNames, matches
-from monitor.judge.journal import Entered, Entry, Forgotten, Journal, Learned, Published, RolledUp, Tracked
+from monitor.judge.journal import Entered, Entry, Forgotten, Journal, Learned, Published, Tracked
 from monitor.judge.ledger import STREAMS_REFUSED, Ledger
 from monitor.judge.stream import Stream
 from monitor.report.drift import Ending, Incident
@@ -106,13 +106,9 @@ class Judge:
         if self._entries is not None and trainer.revision != revision:
             self._log(Learned(pool, trainer.saved()))
         for stream in streams:
-            self._roll_up(stream, stream.due_roll_up())
+            if roll_up := stream.due_roll_up():
+                self.absorb(SumBatch(roll_ups={stream.name: roll_up}), now_ms)
         return decisions
-
-    def _roll_up(self, stream: Stream, until: int | None) -> None:
-        if until is not None:
-            stream.roll_up(until)
-            self._log(RolledUp(stream.name, until))
 
     def accept(self, name: str, now_ms: int) -> Decisions:
         """Take a stream's present behaviour as its baseline."""
@@ -199,7 +195,6 @@ class Judge:
         stream, pool = self.streams[old], self._judged_in.get(old, old)
         merged = [name for name in (old, new) if name in self.streams]
         histories = [(self.streams[name].as_sum_batch(), self.streams[name].arrived_ms) for name in merged]
-        rolled = [until for name in merged if (until := self.streams[name].history.rolled_until) is not None]
         may_have_been_refused = self.ledger.counts[STREAMS_REFUSED] and new not in self.streams
         deletion = self._begin_deletion("", [new], shards) if may_have_been_refused else None
         names = deepcopy(self.ledger.names)
@@ -211,7 +206,6 @@ class Judge:
         for sum_batch, arrived_ms in histories:
             self.absorb(sum_batch, arrived_ms)
         self.ledger.post()
-        self._roll_up(renamed, max(rolled, default=None))
         renamed.tracker = IncidentTracker(self.settings, stream.tracker.saved())
         self._judged_in[new] = pool
         self._log(Tracked(new, renamed.tracker.saved(), pool, renamed.changed_from))
@@ -256,8 +250,6 @@ class Judge:
             tracked = Tracked(name, stream.tracker.saved(), self._judged_in.get(name, name), stream.changed_from)
             yield _journal(Entered(stream.as_sum_batch(), stream.arrived_ms))
             yield _journal(tracked, Published(name, stream.unpublished_steps))
-            if stream.history.rolled_until is not None:
-                yield _journal(RolledUp(name, stream.history.rolled_until))
         for pool, trainer in self._trainers.items():
             yield _journal(Learned(pool, trainer.saved()))
 
@@ -277,8 +269,6 @@ class Judge:
                 stream = self.streams[entry.stream]
                 if isinstance(entry, Published):
                     stream.unpublished_steps = entry.unpublished_steps
-                elif isinstance(entry, RolledUp):
-                    stream.roll_up(entry.until)
                 else:
                     stream.tracker, stream.changed_from = (
                         IncidentTracker(self.settings, entry.tracker),

@@ -58,7 +58,8 @@ class Ledger:
                 counts = {**counts, STREAMS_REFUSED: 1}
             blocks = [block.rows(np.flatnonzero(known[block.labels])) for block in blocks]
             blocks = [replace(block, labels=(known.cumsum() - 1)[block.labels]) for block in blocks]
-        return replace(sum_batch, activities=activities, blocks=blocks, counts=counts)
+        roll_ups = {self.names.aliases.get(name, name): roll_up for name, roll_up in sum_batch.roll_ups.items()}
+        return replace(sum_batch, activities=activities, blocks=blocks, counts=counts, roll_ups=roll_ups)
 
     def enter(self, sum_batch: SumBatch, now_ms: int) -> None:
         """Add an admitted sum batch. Its sums reach the histories at the next `post`."""
@@ -77,6 +78,8 @@ class Ledger:
             cells = block.cells + first_cells.take(block.labels) if block.table == "slices" else block.cells
             self._queued[block.table].append(replace(block, labels=numbers.take(block.labels), cells=cells))
             self._queued_rows += len(cells)
+        for name in sum_batch.roll_ups.keys() & self.streams.keys():
+            self.streams[name].unpublished_steps |= self.streams[name].history.roll_up(sum_batch.roll_ups[name])
         if self._queued_rows > _MOST_QUEUED_ROWS:
             self.post()
 
@@ -95,10 +98,10 @@ class Ledger:
                     continue
                 if table == "episodes":
                     stream.history.episodes.add(periods[rows], values[:, rows])
-                else:
-                    stream.history.tables[table].add(periods[rows], cells[rows], values[:, rows])
+                    continue
+                changed = stream.history.add(table, periods[rows], cells[rows], values[:, rows])
                 if table == "steps":
-                    stream.note_changed(periods[rows].tolist())
+                    stream.note_changed(changed.tolist())
         self._queued, self._queued_streams, self._queued_rows = defaultdict(list), {}, 0
 
     def _stream_for(self, name: str | None, activity: Activity) -> Stream | None:

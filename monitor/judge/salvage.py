@@ -36,8 +36,8 @@ class StepTotals:
         for name, stream in ledger.streams.items():
             steps, values = stream.history.steps.periods()
             totals.sums.update(((name, step), sums) for step, sums in zip(steps.tolist(), values.T, strict=True))
-            if (until := stream.history.rolled_until) is not None:
-                totals.rolled_ms[name] = range(stream.history.steps.first_period * step_ms, until * step_ms)
+            if rolled_ms := range(min(stream.history.first_seen_ms), stream.history.rolled_up.until * step_ms):
+                totals.rolled_ms[name] = rolled_ms
         return totals
 
     def add(self, sum_batch: SumBatch) -> None:
@@ -95,6 +95,7 @@ def from_published(
                 Activity(Label(name, published.calibrator.pool, "", "", ""), first_ms, forecast_ms, outcome_ms), 0
             )
             stream.history.tables |= {"cells": history.cells, "steps": history.steps}
+            stream.history.rolled_up = history.rolled_up
             yield stream.as_sum_batch()
 
 

@@ -10,8 +10,10 @@ from monitor.records.rows import Label
 from monitor.settings import Settings
 from monitor.stats.scores import COURSE_STEPS, COURSE_WINDOWS, KnownWindows
 from monitor.sums.history import SLOT_STEPS_KEPT, SLOTS_PER_STEP, History, Variant, slice_cell, slice_parts
+from monitor.sums.rollup import RollUp
 from monitor.sums.table import SumTable
 
+_FEWEST_STEPS_KEPT = COURSE_WINDOWS * COURSE_STEPS  # that have forecasts, so that a sparse stream keeps a baseline
 _ROLL_UP_SHARE = 1 / 16  # of the kept steps. A roll-up copies the whole history, so it is not done at every step
 _VARIANT_STEPS_KEPT = 120  # beyond the window and its baseline
 
@@ -27,7 +29,7 @@ class Stream:
         self.unpublished_steps: set[int] = set()
         self.needs_room = False  # for new variants
         self.known_windows: KnownWindows = {}
-        self._kept_steps = max(settings.history.keep // settings.time.step, COURSE_WINDOWS * COURSE_STEPS)
+        self._kept_steps = settings.history.keep // settings.time.step
         self._waiting_steps = settings.join.max_wait // settings.time.step
         self._limit = settings.limits.variants
         self._vocabulary = Vocabulary(self._limit)
@@ -71,27 +73,29 @@ class Stream:
 
     def note_changed(self, steps: list[int]) -> None:
         self.unpublished_steps.update(steps)
-        rolled_until = self.history.rolled_until
-        judged = steps if rolled_until is None else [step for step in steps if step >= rolled_until]
-        first = min(judged, default=self.newest_step)  # older sums change the scores, and no verdict
+        rolled_until = self.history.rolled_up.until  # older sums change the scores, and no verdict
+        first = min((step for step in steps if step >= rolled_until), default=self.newest_step)
         self.changed_from = first if self.changed_from is None else min(self.changed_from, first)
         self.history.slots.forget_before((self.newest_step - SLOT_STEPS_KEPT) * SLOTS_PER_STEP)
 
-    def due_roll_up(self) -> int | None:
-        """The step before which the history is to be rolled up now, if enough has passed `history.keep`.
+    def due_roll_up(self) -> RollUp | None:
+        """How the history is to be rolled up now, if enough of it has passed `history.keep`.
 
         Age counts from the first step without a verdict, or from the onset of an open incident, which needs its
         baseline. Steps that never ripen hold it back for `join.max_wait` at most.
         """
         history = self.history
-        if not len(history.steps):
+        if len(history.steps) <= _FEWEST_STEPS_KEPT:
             return None
-        until = self.tracker.step_in_question(self.newest_step - self._waiting_steps) - self._kept_steps
-        oldest = history.steps.first_period if history.rolled_until is None else history.rolled_until
-        return until if until - oldest > self._kept_steps * _ROLL_UP_SHARE else None
-
-    def roll_up(self, until: int) -> None:
-        self.unpublished_steps |= self.history.roll_up(until)
+        newest = self.tracker.step_in_question(self.newest_step - self._waiting_steps)
+        if newest - self._kept_steps <= max(history.rolled_up.until, min(history.first_seen_ms) // history.step_ms):
+            return None
+        steps = history.by_step(None, newest)[0]
+        kept = max(_FEWEST_STEPS_KEPT, int(np.count_nonzero(steps >= newest - self._kept_steps)))
+        old = steps[:-kept]
+        if np.count_nonzero(old >= history.rolled_up.until) <= kept * _ROLL_UP_SHARE:
+            return None
+        return history.rolled_up.extended(old, until=int(steps[-kept]))
 
     def make_room(self) -> None:
         """Fold the variants that have long been out of use into one, so that new ones can be told apart."""
@@ -133,7 +137,7 @@ class Stream:
                     variants.astype(np.uint16),
                     slice_cell(0, execution, decile).astype(np.uint16),
                 )
-        return SumBatch(activities=activities, blocks=blocks)
+        return SumBatch(activities=activities, blocks=blocks, roll_ups={self.name: history.rolled_up})
 
     @property
     def newest_step(self) -> int:

@@ -123,6 +123,7 @@ class SumBatch(Struct):
     sample: float
     behind: bool
     order: Order | None
+    roll_ups: dict[str, tuple[int, int]]
 
 
 # The judge's changelog
@@ -178,13 +179,8 @@ class StreamNames(Struct, array_like=True, tag=6):
     deletions: dict[int, Deletion]
 
 
-class RolledUp(Struct, array_like=True, tag=7):
-    stream: str
-    until: int
-
-
 class Journal(Struct, array_like=True):
-    entries: list[Entered | Tracked | Published | Learned | Forgotten | StreamNames | RolledUp]
+    entries: list[Entered | Tracked | Published | Learned | Forgotten | StreamNames]
 
 
 # Backup files

@@ -60,7 +60,7 @@ def _shard_changes(old: format1.ShardChanges) -> format2.ShardChanges:
 
 def _sum_batch(old: format1.SumBatch) -> format2.SumBatch:
     order = None if old.accept is None else format2.Order("accept", old.accept, "", 0)
-    return format2.SumBatch(old.shard, old.sightings, old.blocks, old.counts, old.sample, old.behind, order)
+    return format2.SumBatch(old.shard, old.sightings, old.blocks, old.counts, old.sample, old.behind, order, {})
 
 
 def _journal(old: format1.Journal) -> format2.Journal:
@@ -79,7 +79,7 @@ def _journal(old: format1.Journal) -> format2.Journal:
 
 def _step_sums(old: format1.StepSums) -> format1.StepSums:
     """A step's totals gain a last row, for unobserved forecasts."""
-    return format1.StepSums(old.bins, old.cells, np.pad(old.totals, ((0, 1), (0, 0))))
+    return format1.StepSums(old.bins, old.cells, np.concatenate((old.totals, np.zeros((1, old.totals.shape[1])))))
 
 
 # By the format that they read, and then by kind of record.

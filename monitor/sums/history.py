@@ -10,11 +10,11 @@ import numpy as np
 from monitor.arrays import Array, Floats, Ints, Mask
 from monitor.sums.bins import DECILES
 from monitor.sums.episodes import EpisodeSample
+from monitor.sums.rollup import RollUp
 from monitor.sums.table import SumTable
 
 SLOTS_PER_STEP = 144  # ten minutes of a day
 SLOT_STEPS_KEPT = 35
-ROLLED_PERIODS = 128  # enough for each column of the page's charts to have one
 NOT_EXECUTED, EXECUTED, EXECUTION_UNKNOWN = range(3)
 _EXECUTION_STATES = 3
 
@@ -64,41 +64,28 @@ class History:
         self.episodes = EpisodeSample()
         self.newest_forecast_ms: int | None = None
         self.newest_outcome_ms: int | None = None  # the latest resolution time among the pairs
-        self.rolled_until: int | None = None  # each step before this one stands for all up to the next that has sums
+        self.rolled_up = RollUp()
 
     @property
     def nbytes(self) -> int:
         tables = sum(table.nbytes for table in self.tables.values())
         return tables + self.episodes.hashes.nbytes + self.episodes.sums.nbytes
 
-    def roll_up(self, until: int, most_periods: int = ROLLED_PERIODS) -> set[int]:
-        """Merge the steps before `until` into periods, each kept under its first step. Totals do not change.
+    def add(self, table: str, periods: Ints, cells: Ints, values: Floats) -> Ints:
+        """Add sums to a table. Returns the periods that they went to, which differ for rolled-up steps."""
+        if table != "slots" and self.rolled_up.width > 1:
+            periods = self.rolled_up.kept_under(periods)
+        self.tables[table].add(periods, cells, values)
+        return periods
 
-        A period is a power of two steps long, so a later roll-up merges whole periods. Returns the steps that changed.
-
-        >>> history = History(step_ms=1000)
-        >>> history.steps.add(np.arange(10), 0, np.ones((len(FIELDS["steps"]), 10)))
-        >>> sorted(history.roll_up(until=7, most_periods=2))
-        [0, 1, 2, 3, 4, 5, 6]
-        >>> steps, sums = history.by_step()
-        >>> steps.tolist(), sums["n"].tolist()
-        ([0, 4, 7, 8, 9], [4.0, 3.0, 1.0, 1.0, 1.0])
-        """
-        self.rolled_until = until
-        steps = self.by_step(None, until)[0]
-        if not len(steps):
-            return set()
-        periods = steps
-        while len(np.unique(periods)) > most_periods:
-            periods = periods >> 1
-        _, first_rows, lengths = np.unique(periods, return_index=True, return_counts=True)
+    def roll_up(self, roll_up: RollUp) -> set[int]:
+        """Merge old steps at least as far as this says. Totals do not change. Returns the steps whose sums did."""
+        self.rolled_up = self.rolled_up.together_with(roll_up)
+        steps = self.by_step()[0]
+        moved = steps[self.rolled_up.kept_under(steps) != steps]
         for table in (self.cells, self.steps, self.slices, self.delays):
-            table.merge_periods(steps[first_rows], until)
-        return set(steps[lengths.repeat(lengths) > 1].tolist())
-
-    def is_single_step(self, steps: Ints) -> Mask:
-        """False for those that stand for a longer period. Verdicts and learning leave them out."""
-        return steps >= (-np.inf if self.rolled_until is None else self.rolled_until)
+            table.move_periods(self.rolled_up.kept_under)
+        return {*moved.tolist(), *self.rolled_up.kept_under(moved).tolist()}
 
     def by_step(self, start: int | None = None, stop: int | None = None) -> tuple[Ints, dict[str, Floats]]:
         """The steps that have forecasts, and the `steps` table by field name."""

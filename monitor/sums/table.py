@@ -1,5 +1,7 @@
 """Sparse sums by (period, cell). Addition commutes, so totals never depend on the order of arrival."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from monitor.arrays import Floats, Ints
@@ -92,21 +94,12 @@ class SumTable:
         sums = np.array([np.bincount(place, field, len(periods) * width) for field in values], np.float64)
         return periods, sums.reshape(len(values), len(periods), width)
 
-    def merge_periods(self, firsts: Ints, stop: int) -> None:
-        """Move the sums of each period before `stop` to the last of `firsts` that is not after it.
-
-        `firsts` must be in order, and begin no later than the table does.
-        """
+    def move_periods(self, target_of: Callable[[Ints], Ints]) -> None:
+        """Move each period's sums to its target, and add up those that meet."""
         periods, cells, values = self.rows()
-        targets = np.where(periods < stop, firsts[firsts.searchsorted(periods, "right") - 1], periods)
-        self._keys, values = sum_by_key((targets << CELL_BITS) | cells, values)
+        self._keys, values = sum_by_key((target_of(periods) << CELL_BITS) | cells, values)
         self._values = values.copy()  # so that the larger array is freed
         self._size = len(self._keys)
-
-    @property
-    def first_period(self) -> int:
-        """Of a table that has any sums."""
-        return int(self._keys[0]) >> CELL_BITS
 
     @property
     def nbytes(self) -> int:

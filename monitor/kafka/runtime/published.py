@@ -17,6 +17,7 @@ from monitor.settings import Settings
 from monitor.storage import wire
 from monitor.sums.episodes import KnownDesignEffect
 from monitor.sums.history import History
+from monitor.sums.rollup import RollUp
 
 HEADER_KEY = b"report"
 _STREAM_PREFIX = b"stream/"
@@ -25,7 +26,7 @@ _STREAM_PREFIX = b"stream/"
 class StreamRecord(Struct, array_like=True):
     report: StreamReport
     design_effect: float
-    rolled_until: int | None = None
+    rolled_up: RollUp = RollUp()
 
 
 class StepSums(Struct, array_like=True):
@@ -46,7 +47,7 @@ def step_key(stream: str, step: int) -> bytes:
 
 
 def stream_record(report: StreamReport, history: History) -> bytes:
-    return wire.pack(StreamRecord(report, history.episodes.design_effect(), history.rolled_until))
+    return wire.pack(StreamRecord(report, history.episodes.design_effect(), history.rolled_up))
 
 
 def step_record(history: History, step: int) -> bytes | None:
@@ -113,7 +114,7 @@ class ReportStore:
         history.cells.add(steps.repeat([len(part[0]) for part in parts]), bins.astype(np.int64), cells)
         history.steps.add(steps, 0, totals)
         history.episodes = KnownDesignEffect(published.design_effect)
-        history.rolled_until = published.rolled_until
+        history.rolled_up = published.rolled_up
         return history
 
 

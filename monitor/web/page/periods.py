@@ -56,19 +56,7 @@ class Past:
         step_ms = self.history.step_ms
         first = to_epoch_ms(start) // step_ms if start else self.whole.start
         period = Period(first, -(-to_epoch_ms(end) // step_ms) if end else self.whole.stop).within(self.whole)
-        return self._widened(period)
-
-    def _widened(self, period: Period) -> Period:
-        """To take in the whole of any rolled-up period that it cuts."""
-        until = self.history.rolled_until
-        if until is None or not period.length:
-            return period
-        edges = np.append(self.steps[self.steps < until], until)
-        start = (
-            edges[edges.searchsorted(period.start, "right") - 1] if edges[0] < period.start < until else period.start
-        )
-        stop = edges[edges.searchsorted(period.stop)] if period.stop < until else period.stop
-        return Period(int(start), int(stop))
+        return Period(*self.history.rolled_up.widened(*period)) if period.length else period
 
     def time_of(self, step: int) -> datetime:
         return to_datetime(step * self.history.step_ms)
@@ -125,7 +113,7 @@ def report_for_period(report: Report, history_of: HistoryOf, start: datetime | N
     for name, stream in report.streams.items():
         past = Past(stream, history_of(name) or History(round(report.step_seconds * 1000)))
         period = past.between(start, end).within(past.ripe)
-        baseline = period.baseline if period.length else period
+        baseline = Period(*past.history.rolled_up.widened(*period.baseline)) if period.length else period
         deciles = decile_table(past.history, period, baseline)
         streams[name] = replace(
             stream,

@@ -32,7 +32,8 @@ def losses_of_keeping(found: Survey) -> list[str]:
         losses.append(plural(lost, "waiting forecast"))
     if found.has_lost_judge:
         kept = "all pairs that were not yet published" if found.salvaged[1:] else "all pairs"
-        losses.append(f"{kept}, the accepted baselines, the renames, and the sums by model, prompt and segment")
+        others = "the accepted baselines, the renames, the incidents of rolled-up steps"
+        losses.append(f"{kept}, {others}, and the sums by model, prompt and segment")
     if found.broken_queues or found.has_lost_places:
         losses.append("any records that were on their way between the stages")
     return losses
