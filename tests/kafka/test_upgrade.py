@@ -57,6 +57,20 @@ def test_a_rolling_upgrade_loses_and_doubles_nothing_and_cannot_be_undone(deploy
     assert ends_of_all_topics(deployment) == before
 
 
+def test_a_deployment_that_the_old_release_has_just_rebuilt_starts(deployment, old_release):
+    deployment.create_inputs(1, 1)
+    old = deployment.start_worker(entry=old_release)
+    deployment.produce(deployment.predictions, map(prediction, range(5)))
+    old.wait_counts(pending=5)
+    old.stop()
+    assert deployment.calmon("rebuild", "--yes", entry=old_release).returncode == 0
+    deployment.produce(deployment.predictions, map(prediction, range(5, 10)))
+
+    deployment.start_worker().wait_counts(predictions=10, pending=10)
+
+    assert [output["run_id"] for output in deployment.read_json(deployment.output)] == list(range(10))
+
+
 def test_an_upgraded_deployment_is_backed_up_and_goes_on_on_another_broker(deployment, old_release, tmp_path):
     golden, backup = Golden("format-1/settled"), tmp_path / "calmon.backup"
     golden.lay(deployment)

@@ -6,6 +6,8 @@ from confluent_kafka.admin import AdminClient
 from msgspec.structs import replace
 
 from monitor.errors import CalmonError, UsageError
+from monitor.join.batches import Order, SumBatch
+from monitor.kafka.cluster import clients
 from monitor.kafka.cluster.offsets import offset_of
 from monitor.kafka.cluster.topics import Layout, names
 from monitor.kafka.runtime.agreement import (
@@ -29,6 +31,7 @@ from monitor.kafka.runtime.start import (
     write_start,
 )
 from monitor.settings import Settings
+from monitor.storage import wire
 
 log = logging.getLogger(__name__)
 
@@ -85,6 +88,8 @@ def _upgraded(settings: Settings, admin: AdminClient, start: Start) -> Start:
     }
     rows = by_partition(origins["join"])
     has_run = running_group(settings, admin) or any(offset_of(admin, p, latest=True) != rows[p].offset for p in rows)
+    if has_run:  # so that no reader has to migrate the published history again for every request
+        clients.send_now(settings, names(settings).sums, wire.pack(SumBatch(order=Order("republish"))))
     return replace(start, topic_ids=ids, origins=origins, relies_on_groups=bool(has_run))
 
 
