@@ -16,7 +16,7 @@ from monitor.instants import to_datetime
 from monitor.join.batches import Order, SumBatch
 from monitor.join.names import Deletion, StreamNames, matches
 from monitor.judge.journal import Entered, Entry, Forgotten, Journal, Learned, Published, Tracked
-from monitor.judge.ledger import STREAMS_REFUSED, Ledger
+from monitor.judge.ledger import STREAMS_REFUSED, STREAMS_UNNAMED, Ledger
 from monitor.judge.stream import Stream
 from monitor.report.drift import Ending, Incident
 from monitor.settings import Settings
@@ -150,6 +150,7 @@ class Judge:
 
     def delete(self, names: list[str], shards: int, now_ms: int, pattern: str = "") -> Decisions:
         """Drop these streams for good, with their forecasts and those of any unmonitored name that fits `pattern`."""
+        self._clear_count(STREAMS_UNNAMED, now_ms)
         deletion = self._begin_deletion(pattern, names, shards)
         return replace(self._forget(names, "delete", now_ms), deletion=deletion)
 
@@ -159,10 +160,13 @@ class Judge:
         The shards must first drop the forecasts of refused streams: their outcomes would make pairs of forecasts that
         were never counted.
         """
-        if not (refused := self.ledger.counts[STREAMS_REFUSED]) or not self.ledger.has_room:
+        if not self.ledger.counts[STREAMS_REFUSED] or not self.ledger.has_room:
             return Decisions()
-        self.absorb(SumBatch(counts={STREAMS_REFUSED: -refused}), now_ms)
+        self._clear_count(STREAMS_REFUSED, now_ms)
         return self.delete([], shards, now_ms, "*")
+
+    def _clear_count(self, name: str, now_ms: int) -> None:
+        self.absorb(SumBatch(counts={name: -self.ledger.counts[name]}), now_ms)
 
     def _begin_deletion(self, pattern: str, names: list[str], shards: int) -> Deletion:
         deletion = self.ledger.names.begin_deletion(pattern, [*self.streams, *names], set(names), shards)

@@ -15,6 +15,7 @@ from monitor.sums import episodes
 from monitor.sums.history import FIELDS, slice_cell
 
 STREAMS_REFUSED = "streams_refused"  # a count. Until it is cleared, no stream begins
+STREAMS_UNNAMED = "streams_unnamed"  # a count of the times that a shard had no room for a name
 _MOST_QUEUED_ROWS = 500_000
 _WIDTHS = {name: len(fields) for name, fields in {**FIELDS, "episodes": episodes.FIELDS}.items()}
 
@@ -54,8 +55,8 @@ class Ledger:
         if len(activities) < len(streams):
             known = largest >= 0
             seen = zip(names, streams, sum_batch.activities, strict=True)
-            if any(name and not stream and activity.has_forecasts for name, stream, activity in seen):
-                counts = {**counts, STREAMS_REFUSED: 1}
+            left_out = (name for name, stream, activity in seen if name and not stream and activity.has_forecasts)
+            counts = counts | {STREAMS_UNNAMED if name == OTHER else STREAMS_REFUSED: 1 for name in left_out}
             blocks = [block.rows(np.flatnonzero(known[block.labels])) for block in blocks]
             blocks = [replace(block, labels=(known.cumsum() - 1)[block.labels]) for block in blocks]
         roll_ups = {self.names.aliases.get(name, name): roll_up for name, roll_up in sum_batch.roll_ups.items()}

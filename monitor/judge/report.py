@@ -11,7 +11,7 @@ from monitor.cause.explain import explain
 from monitor.drift.ripeness import baseline_of, window_of
 from monitor.instants import to_datetime
 from monitor.judge.judge import Judge
-from monitor.judge.ledger import STREAMS_REFUSED
+from monitor.judge.ledger import STREAMS_REFUSED, STREAMS_UNNAMED
 from monitor.judge.stream import Stream
 from monitor.judge.verdict import verdict
 from monitor.report.document import Counts, JoinHealth, Report, StreamReport
@@ -74,7 +74,7 @@ def report_without_streams(judge: Judge, now_ms: int) -> Report:
             "Figures stay unbiased but less sure. Raise it, add workers, or shorten join.dedupe and join.max_wait."
         )
         warnings.append(Notice("thinning", message))
-    if ledger.counts[STREAMS_REFUSED]:
+    if ledger.counts[STREAMS_REFUSED] or ledger.counts[STREAMS_UNNAMED]:
         message = (
             f"There are more than {settings.limits.streams:,} streams. The later ones are served and counted, "
             "but not monitored. Raise limits.streams, or check the field that the stream role reads."

@@ -21,15 +21,15 @@ def changes_of(history):
     return breakdown(history, Ripeness(history.newest_forecast_ms // DAY_MS))[0].changes
 
 
-def log_of(excursions, seed=0):
+def log_of(tenures, seed=0):
     history, rng = History(DAY_MS), np.random.default_rng(seed)
-    for prompt, start, stop, per_day in excursions:
+    for prompt, start, stop, per_day in tenures:
         run(history, rng, start, stop, per_day, prompt=prompt)
     return [(c.before, c.after, (c.at - to_datetime(0)).days) for c in changes_of(history)]
 
 
 @pytest.mark.parametrize(
-    ("spells", "expected"),
+    ("tenures", "expected"),
     [
         ([("a", 0, 20.5, 100), ("b", 20.5, 40, 100)], [("a", "b", 20)]),
         ([("a", 0, 20, 100), ("b", 200, 220, 100)], [("a", "b", 200)]),
@@ -53,8 +53,8 @@ def log_of(excursions, seed=0):
         "unnamed",
     ],
 )
-def test_the_log(excursions, expected):
-    assert log_of(excursions) == expected
+def test_the_log(tenures, expected):
+    assert log_of(tenures) == expected
 
 
 def test_a_hash_for_every_request_is_no_change():
@@ -66,8 +66,8 @@ def test_a_hash_for_every_request_is_no_change():
 
 @pytest.mark.parametrize("rates", [(2, 2, 2, 1), (7, 0.1), (50, 50)])
 def test_versions_side_by_side_are_no_change(rates):
-    excursions = [(f"v{i}", 0, 300, per_day) for i, per_day in enumerate(rates)]
-    assert sum(bool(log_of(excursions, seed)) for seed in range(30)) <= 1
+    tenures = [(f"v{i}", 0, 300, per_day) for i, per_day in enumerate(rates)]
+    assert sum(bool(log_of(tenures, seed)) for seed in range(30)) <= 1
 
 
 def test_a_change_is_dated_by_its_first_forecast_and_compared_with_the_version_before():

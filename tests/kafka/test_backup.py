@@ -79,7 +79,8 @@ def test_a_backup_keeps_queued_rows_without_the_positions_topic_and_waits_for_no
     worker = deployment.start_worker("--set", "topics.partitions=1")
     deployment.produce(deployment.predictions, map(prediction, range(10)))
     worker.wait_counts(pending=10)
-    with closing(Consumer(deployment.client | {"group.id": deployment.groups["join"]})) as idle_member:
+    in_join_group = {"group.id": deployment.groups["join"], "enable.auto.commit": False}
+    with closing(Consumer(deployment.client | in_join_group)) as idle_member:
         worker.stop()
         idle_member.subscribe([f"{deployment.name}.rows"])
         wait_until(lambda: idle_member.poll(0.1) or idle_member.assignment())
@@ -96,6 +97,7 @@ def test_a_backup_keeps_queued_rows_without_the_positions_topic_and_waits_for_no
 
     backup(settings_of(deployment), tmp_path / "state.zip", ignore)
 
+    assert restoring.verify(Archive(tmp_path / "state.zip"), ignore)[1]["rows", 0], "no rows were queued"
     upstream.commit_transaction(30)
     with Deployment(deployment.address, tmp_path) as heir:
         heir.predictions, heir.outcomes = deployment.predictions, deployment.outcomes

@@ -7,6 +7,8 @@ import shutil
 import socket
 import subprocess
 import time
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -20,10 +22,21 @@ class ServiceError(Exception):
 
 
 def free_port():
+    """Test processes run side by side, so each holds a lock on the ports that it has given out."""
+    locks, given = _port_locks()
     while True:
         port = random.SystemRandom().choice(PORTS)
-        if is_free(port):
-            return port
+        with suppress(BlockingIOError, PermissionError):
+            fcntl.lockf(locks, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, port)
+            if port not in given and is_free(port):
+                given.add(port)
+                return port
+
+
+@cache
+def _port_locks():
+    TOOLS.mkdir(exist_ok=True)
+    return (TOOLS / "ports.lock").open("a"), set()
 
 
 def is_free(port):
