@@ -75,7 +75,7 @@ class Position:
         """A busy partition never signals its end, since no fetch comes back empty. Passing a recent end will do."""
         if self._known_end and self.offset >= self._known_end[0]:
             self.reached_end_at, self._known_end = max(self.reached_end_at, self._known_end[1]), None
-        if not self._known_end and end >= 0:
+        if not self._known_end and end >= 0 and not self.at_end:  # or a backlog after a lull would pass for read
             self._known_end = end, time.monotonic()
         self._last_end = end if self.stop is None else 0  # a backlog was never promised
         self.unread = max(0, (end if self.stop is None else self.stop) - self.offset)
