@@ -12,7 +12,7 @@ demo: .venv/installed
 	@$(BIN)/calmon demo --html build/demo.html $$([ -t 0 ] && [ -t 1 ] || echo --once)
 
 test: lint tools
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
