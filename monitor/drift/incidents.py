@@ -55,9 +55,8 @@ class IncidentTracker:
     @property
     def accepts(self) -> int:
         """How many times an operator has set a new baseline."""
-        bare = sum(
-            not each.incident and each.onset == each.paged for each in self._state.excursions
-        )  # a repair is longer
+        # A repair has no incident either, but it lasts longer than a step.
+        bare = sum(not each.incident and each.onset == each.paged for each in self._state.excursions)
         return bare + sum(incident.ended_by == "accept" for incident in self.incidents)
 
     @property
