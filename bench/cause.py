@@ -10,9 +10,9 @@ from monitor.cause.breakdown import breakdown
 from monitor.drift.ripeness import Ripeness
 from monitor.settings import DAY_MS
 from monitor.sums.history import History, Variant
-from tests.causes import STORIES, causes_found
-from tests.score_shifts import QUIET, SHIFTS, days_to_warn, quiet_days_warned
-from tests.simulated import add_pairs
+from simulation.causes import STORIES, causes_found
+from simulation.histories import add_pairs
+from simulation.score_shifts import QUIET, SHIFTS, days_to_warn, quiet_days_warned
 
 VOLUMES = (7, 100, 1000)
 

@@ -8,7 +8,8 @@ from functools import partial
 
 import numpy as np
 
-from bench.paging import peers, product, worlds
+from bench.paging import peers, product
+from simulation import paging as worlds
 
 PARTS = ("busy", "delay", "quiet", "late", "z")
 VOLUMES = (7, 100, 5000)

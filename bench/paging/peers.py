@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.paging.worlds import CHANGE_DAY
+from simulation.paging import CHANGE_DAY
 from tests.services.support import built_once, run_tool
 
 RIVER = "river==0.28.0"

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from bench.paging import worlds
 from monitor.drift.incidents import IncidentTracker
 from monitor.drift.looks import BUSY_PAIRS
 from monitor.instants import to_epoch_ms
@@ -10,7 +9,8 @@ from monitor.settings import DAY_MS, Settings
 from monitor.stats.deciles import decile_table
 from monitor.sums.bins import BAND_OF_BIN, bin_of
 from monitor.sums.history import SLOTS_PER_STEP, History
-from tests import simulated
+from simulation import histories
+from simulation import paging as worlds
 
 NEVER_SHARE = 0.4
 DAILY_UNTIL, THEN_EVERY = 45, 5  # days: late outcomes are replayed daily while the wait is being learned
@@ -34,7 +34,7 @@ def add_slots(history, world, rng, first_day=0):
 
 
 def history_of(world, slots_from=0):
-    history = simulated.from_counts(world.p, world.n, world.positives)
+    history = histories.from_counts(world.p, world.n, world.positives)
     rng = worlds.generator(int(world.positives.sum()))
     if slots_from is not None and world.n.sum(axis=1).max() >= BUSY_PAIRS:
         add_slots(history, world, rng, slots_from)
@@ -60,7 +60,7 @@ def _replay(world, history):
             columns.append([at, world.p[value], lots[place] * is_positive, resolved, lots[place], delivered])
     *rows, delivered = np.concatenate(columns, axis=1)
     ticks = np.r_[1:DAILY_UNTIL, DAILY_UNTIL : len(world.n) + 1 : THEN_EVERY]
-    return simulated.replay(history, *rows, tick=ticks, arrives_at=delivered, slots=False)
+    return histories.replay(history, *rows, tick=ticks, arrives_at=delivered, slots=False)
 
 
 def incidents(world, slots_from=0, settings=None):

@@ -7,8 +7,9 @@ from functools import partial
 
 import numpy as np
 
-from bench.recalibration import peers, real, worlds
+from bench.recalibration import peers, real
 from bench.recalibration.product import Pool, serve
+from simulation import recalibration as worlds
 
 VOLUMES = (7, 100, 5000)
 # The most that each figure may be, at each volume.

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.optimize import isotonic_regression
 
-from bench.recalibration.worlds import study
 from monitor.sums.bins import logit, sigmoid
+from simulation.recalibration import study
 
 FIT_PAIRS = 300
 # Online Platt scaling as published (Gupta and Ramdas, 2023): online Newton steps from the identity.

@@ -7,7 +7,7 @@ from monitor.calibration.trainer import Trainer
 from monitor.drift.ripeness import Ripener, Ripeness
 from monitor.settings import DAY_MS, load_settings
 from monitor.sums.history import History
-from tests import simulated
+from simulation import histories
 
 
 class Pool:
@@ -40,7 +40,7 @@ def serve(world, pool=None):
 
 def _on_time(world):
     """A day's last outcome comes a fixed time after its end. The trainer reads no step that has not settled."""
-    history = simulated.from_counts(world.p, world.n, world.positives)
+    history = histories.from_counts(world.p, world.n, world.positives)
     if world.sharing > 1:
         outcomes = np.array([[1.0], [0.0]]) - world.p[0]
         pairs = world.sharing * np.ones_like(outcomes)
@@ -58,5 +58,5 @@ def _replayed(world, pool):
     n, at = counts[counts > 0].astype(float), day + 0.5
     resolved_at = np.where(comes, world.resolve(at, outcome), np.inf)
     history, ripener = History(DAY_MS), Ripener(pool.settings.join)
-    for now_ms, changed_from in simulated.replay(history, at, world.p[value], n * outcome, resolved_at, n, slots=False):
+    for now_ms, changed_from in histories.replay(history, at, world.p[value], n * outcome, resolved_at, n, slots=False):
         yield now_ms // DAY_MS, history, ripener.update(history, now_ms), changed_from

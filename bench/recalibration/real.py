@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from bench.recalibration.worlds import SHARED, World
+from simulation.recalibration import SHARED, World
 
 FILES = {"nba_538": False, "nfl_elo": False, "llm_boolq_confidence": True, "niamey_precip": True}  # several models?
 DELAY_DAYS = 1

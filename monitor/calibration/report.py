@@ -12,7 +12,7 @@ from monitor.calibration.pairs import Pairs
 from monitor.calibration.refit import Refit
 from monitor.calibration.registry import PoolLog, Registry
 from monitor.calibration.table import Table
-from monitor.drift.ripeness import WINDOW_STEPS, Ripeness, window_of
+from monitor.drift.ripeness import Ripeness
 from monitor.report.calibration import CalibratorReport
 from monitor.report.notices import Notice
 from monitor.settings import CalibrationSettings
@@ -20,6 +20,7 @@ from monitor.stats.correlation import repetition
 from monitor.stats.logistic import NOTHING, fit_line, why_no_line
 from monitor.sums.bins import BINS, DECILE_OF_BIN, DECILES
 from monitor.sums.history import History
+from monitor.sums.periods import WINDOW_STEPS
 
 _SHOWN_RAW = np.r_[0, 0.01, 0.025, np.arange(1, 20) / 20, 0.975, 0.99, 1]
 # Resolution has collapsed where the slope is surely below the first figure, and not surely above the second.
@@ -46,7 +47,7 @@ def report_calibrator(
     standing: Standing,
 ) -> tuple[CalibratorReport, list[Notice]]:
     log, (version, table) = registry.log(pool), registry.served(pool, stream)
-    start, stop = (0, 0) if ripeness.newest is None else window_of(ripeness)
+    start, stop = (0, 0) if ripeness.newest is None else ripeness.window
     window = Pairs.of_sums(
         np.arange(BINS), history.cells.total(BINS, start, stop), 1 / repetition(history, start, stop)
     )

@@ -17,12 +17,14 @@ from monitor.calibration.refit import Choice, Refit, new_refit
 from monitor.calibration.registry import GATE, Event, Evidence, PoolLog, Record, Registry
 from monitor.calibration.report import Standing, report_calibrator
 from monitor.calibration.table import Curve
-from monitor.drift.ripeness import WINDOW_STEPS, Ripeness
+from monitor.drift.ripeness import Ripeness
 from monitor.report.calibration import CalibratorReport
 from monitor.report.notices import Notice
 from monitor.settings import Settings
 from monitor.sums.bins import sigmoid
-from monitor.sums.history import History, effective_share, is_observed
+from monitor.sums.history import History
+from monitor.sums.periods import WINDOW_STEPS
+from monitor.sums.series import effective_share, is_observed
 
 Members = Mapping[str, tuple[History, Ripeness]]
 
@@ -153,7 +155,7 @@ class Trainer:
             start, stop = None if member.learned is None else member.learned + 1, min(frontier, ripeness.settled) + 1
             steps, sums = history.by_step(start, stop)
             member.learned, member.pairs = stop - 1, member.pairs + float(sums["n"].sum())
-            effective_weights = effective_share(sums["n"], sums["squared_weight"]) / history.episodes.design_effect()
+            effective_weights = effective_share(sums["n"], sums["squared_weight"]) / history.design_effect
             too_old = 0 if state.learned is None else int(steps.searchsorted(state.learned, "right")) - WINDOW_STEPS
             first = max(0, too_old, len(steps) - REPLAY_STEPS)
             learned = first + np.flatnonzero((is_observed(sums) & (steps >= history.rolled_up.until))[first:])

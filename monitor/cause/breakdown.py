@@ -6,11 +6,12 @@ from monitor.arrays import Floats, Ints
 from monitor.cause.changes import VERSIONED, described, handovers_of
 from monitor.cause.score_shift import STEPS_READ, score_shift
 from monitor.cause.selection import executed_forecasts, executed_only_notice
-from monitor.drift.ripeness import BASELINE_LAG_STEPS, WINDOW_STEPS, Ripeness
+from monitor.drift.ripeness import Ripeness
 from monitor.report.cause import Breakdown, Selection, Slice
 from monitor.report.notices import Notice
 from monitor.stats.comparison import dispersion
 from monitor.sums.history import EXECUTED, EXECUTION_UNKNOWN, History
+from monitor.sums.periods import BASELINE_LAG_STEPS, WINDOW_STEPS
 from monitor.sums.slices import Labels, Slices, labels_of, quoted, ratio, totals
 
 MAX_CHANGES = 50  # the newest of each kind, so that daily prompt edits do not push the models out
@@ -165,6 +166,6 @@ def _repeats_notice(history: History, repeated_rows: int) -> Notice:
     return Notice(
         "repeated_episodes",
         f"{repeated_rows:,} pairs ({history.episodes.repeated_share():.0%}) repeat an episode: the same question, or "
-        f"the same entity and resolution time. It takes about {history.episodes.design_effect():.1f} pairs to say as "
+        f"the same entity and resolution time. It takes about {history.design_effect:.1f} pairs to say as "
         "much as one independent outcome.",
     )

@@ -8,16 +8,18 @@ from msgspec import Struct
 
 from monitor.arrays import Floats, Ints, Mask
 from monitor.drift import looks, shift
-from monitor.drift.detector import BASELINE_STEPS, REACH, THRESHOLD, WARM_UP_PAIRS, WARM_UP_STEPS, Series
-from monitor.drift.ripeness import BASELINE_LAG_STEPS, Ripeness, baseline_of, window_of
+from monitor.drift.detector import BASELINE_STEPS, REACH, THRESHOLD, WARM_UP_PAIRS, WARM_UP_STEPS, RunningSums
+from monitor.drift.ripeness import Ripeness
 from monitor.report.drift import Incident, Kind
 from monitor.report.wording import plural
 from monitor.settings import DriftSettings
 from monitor.stats import deciles
 from monitor.stats.contrast import band_sums
 from monitor.sums.bins import DECILE_OF_BIN
-from monitor.sums.history import SLOTS_PER_STEP, History, effective_share
+from monitor.sums.history import SLOTS_PER_STEP, History
+from monitor.sums.periods import BASELINE_LAG_STEPS
 from monitor.sums.rollup import RollUp
+from monitor.sums.series import effective_share
 
 CHUNK_STEPS = 64  # judged at once: enough to vectorise, few enough to stay in the processor's cache
 LATEST_STEPS = 90  # pairs from longer before the baseline than this are a backfill, not stragglers
@@ -46,7 +48,7 @@ class Alarm(NamedTuple):
 class Alarms:
     def __init__(self, drift: DriftSettings, is_short: Callable[[Floats, Floats], Mask]) -> None:
         self._drift, self._is_short = drift, is_short
-        self.series = Series()
+        self.series = RunningSums()
         self.looks = looks.Looks()
         self._closed: list[Excursion] = []  # the excursions that shaped the series
         self._rolled_up = RollUp()  # as the history was when the series was loaded
@@ -99,7 +101,7 @@ class Alarms:
             self._loaded_until = None
         self.forget_from(stop)
         if self._loaded_until is None or closed != self._closed or first < self._complete_from:
-            self._closed, self.series, self.looks = closed, Series(), looks.Looks()
+            self._closed, self.series, self.looks = closed, RunningSums(), looks.Looks()
             steps = history.by_step(None, first)[0]
             steps = steps[self._admits(history, steps)]
             self._loaded_until = int(steps[-2 * REACH :][0]) if len(steps) else first
@@ -117,7 +119,7 @@ class Alarms:
 
     def find_alarm(self, history: History, first: int) -> Alarm | None:
         """The first alarm among the loaded steps from `first` on."""
-        design_effect = history.episodes.design_effect()
+        design_effect = history.design_effect
         for row in range(self._row(first), len(self.series), CHUNK_STEPS):
             stop = min(row + CHUNK_STEPS, len(self.series))
             if self._drift.rule == "deciles":
@@ -132,13 +134,13 @@ class Alarms:
 
     def look_ahead(self, history: History, step: int, slots: int) -> Alarm | None:
         """Look at the first so many slots of the step after the loaded ones."""
-        design_effect = history.episodes.design_effect()
+        design_effect = history.design_effect
         self._by_looks(history, step, step, design_effect)
         return self._look(history, step, slots, design_effect) if self.looks.is_warm else None
 
     def find_recovery(self, history: History, excursion: Excursion, first: int) -> bool:
         """End an open excursion if the loaded steps from `first` on show that it is over, and measure it afresh."""
-        series, design_effect = self.series, history.episodes.design_effect()
+        series, design_effect = self.series, history.design_effect
         onset, after_page = self._row(excursion.onset), self._row(excursion.paged + 1)
         if not onset:  # a rename has merged its baseline away, so only `accept` can end it
             return False
@@ -204,7 +206,7 @@ class Alarms:
         steps, sums = steps[admitted], sums[admitted]
         for row, step in enumerate(judged, first):
             known, ripeness = slice(*steps.searchsorted([step + 1 - deciles.NOISE_STEPS, step + 1])), Ripeness(step)
-            z = deciles.decile_z(steps[known], sums[known], window_of(ripeness), baseline_of(ripeness))
+            z = deciles.decile_z(steps[known], sums[known], ripeness.window, ripeness.window.baseline)
             drifting = max(deciles.count_drifting(z, self._drift.z).values())
             if drifting >= deciles.STRUCTURAL_DECILES and (alarm := self._alarm_at(row)):
                 return alarm

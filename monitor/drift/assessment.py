@@ -5,13 +5,14 @@ from functools import cached_property
 
 import numpy as np
 
-from monitor.drift.ripeness import LEARNING_STEPS, PATIENCE_STEPS, WINDOW_STEPS, Ripeness, baseline_of, window_of
+from monitor.drift.ripeness import LEARNING_STEPS, PATIENCE_STEPS, Ripeness
 from monitor.report.drift import Decile, Direction, State
 from monitor.report.notices import Notice
 from monitor.report.wording import plural
 from monitor.settings import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS, Settings
 from monitor.stats.deciles import decile_table, drifting_deciles
 from monitor.sums.history import History
+from monitor.sums.periods import WINDOW_STEPS
 
 WINDOW_PAIRS = 10  # with fewer in the window, "ok" would mean nothing
 LOW_COVERAGE = 0.8
@@ -32,7 +33,7 @@ class Assessment:
 
     @cached_property
     def deciles(self) -> list[Decile]:
-        return decile_table(self._history, window_of(self._ripeness), baseline_of(self._ripeness))
+        return decile_table(self._history, self._ripeness.window, self._ripeness.window.baseline)
 
     @property
     def drifting_deciles(self) -> dict[Direction, int]:
@@ -46,7 +47,7 @@ def assess(
     silence_ms = _silence_ms(history)
     stopped = _outcomes_stopped(history, ripeness, silence_ms)
     notices = [notice for notice in (stopped, _low_coverage(history, ripeness, settings)) if notice]
-    needs = _needs(history, ripeness, lacks, round(history.by_step(*window_of(ripeness))[1]["pairs"].sum()))
+    needs = _needs(history, ripeness, lacks, round(history.by_step(*ripeness.window)[1]["pairs"].sum()))
     state: State = "warming_up" if needs else "ok"
     if is_drifting:
         state = "drifting"
@@ -107,7 +108,7 @@ def _low_coverage(history: History, ripeness: Ripeness, settings: Settings) -> N
     if history.newest_outcome_ms is None:
         return None
     due = int((history.newest_outcome_ms - (ripeness.wait_ms or 0)) // history.step_ms)
-    start, stop = window_of(ripeness)
+    start, stop = ripeness.window
     _, sums = history.by_step(None, due) if ripeness.newest is None else history.by_step(start, max(stop, due))
     n, positives, emitted = (float(sums[name].sum()) for name in ("n", "positives", "emitted"))
     if emitted < 2 * WINDOW_PAIRS or n >= LOW_COVERAGE * emitted:

@@ -54,7 +54,7 @@ _SPARE_ROWS = 32
 _NO_SHAPE = np.prod(1 - SHAPE_PRIOR)
 
 
-class Series:
+class RunningSums:
     """The ripe steps that a stream is judged on, as running sums. Row i of those covers the first i steps."""
 
     def __init__(self) -> None:

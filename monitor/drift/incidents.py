@@ -13,11 +13,12 @@ from msgspec import Struct
 from monitor.drift import looks
 from monitor.drift.alarms import Alarm, Alarms, Excursion
 from monitor.drift.assessment import Assessment, assess
-from monitor.drift.ripeness import WINDOW_STEPS, Ripener, Ripeness
+from monitor.drift.ripeness import Ripener, Ripeness
 from monitor.instants import to_datetime
 from monitor.report.drift import Incident
 from monitor.settings import Settings
 from monitor.sums.history import SLOTS_PER_STEP, History
+from monitor.sums.periods import WINDOW_STEPS
 
 LATE_SHARE = 0.02  # steps are judged again once late outcomes have added this share to one of them
 

@@ -13,7 +13,8 @@ from monitor.arrays import Floats, Ints, Mask
 from monitor.drift.detector import irrelevant_variance
 from monitor.stats.contrast import PAIRS, RESIDUAL, TINY, rate_of, shapes_of
 from monitor.sums.bins import BANDS
-from monitor.sums.history import SLOTS_PER_STEP, History, effective_share
+from monitor.sums.history import SLOTS_PER_STEP, History
+from monitor.sums.series import effective_share
 
 BUSY_PAIRS = 500  # in a step; with fewer, part of a step says too little
 WINDOWS: Ints = np.array([2, 4, 8, 16, 32, 64])  # in slots: 20 minutes to 11 hours of a day

@@ -13,9 +13,7 @@ from monitor.arrays import Floats, Ints, Mask
 from monitor.settings import JoinSettings
 from monitor.sums.bins import BINS, DELAY_BUCKETS, DELAY_EDGES
 from monitor.sums.history import SLOTS_PER_STEP, History
-
-WINDOW_STEPS = 30
-BASELINE_LAG_STEPS = 60
+from monitor.sums.periods import WINDOW_STEPS, Period
 
 # Missing outcomes are counted against the rarer class: were they all of that class, this is the bias in logits.
 NEGLIGIBLE_BIAS = 0.02
@@ -39,15 +37,10 @@ class Ripeness:
     wait_ms: float | None = None  # None until the data show it
     coverage: float | None = None  # the share of the window's forecasts that have an outcome
 
-
-def window_of(ripeness: Ripeness) -> tuple[int, int]:
-    """Steps [start, stop). Empty while nothing is ripe."""
-    return (0, 0) if ripeness.newest is None else (ripeness.newest + 1 - WINDOW_STEPS, ripeness.newest + 1)
-
-
-def baseline_of(ripeness: Ripeness) -> tuple[int, int]:
-    start, stop = window_of(ripeness)
-    return start - BASELINE_LAG_STEPS, stop - BASELINE_LAG_STEPS
+    @property
+    def window(self) -> Period:
+        """Empty while nothing is ripe."""
+        return Period(0, 0) if self.newest is None else Period.window_before(self.newest + 1)
 
 
 def ripeness_of(history: History, now_ms: int, join: JoinSettings | None = None) -> Ripeness:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from monitor.arrays import Floats, Mask
-from monitor.drift.detector import BASELINE_STEPS, WINDOWS, Series, irrelevant_variance, sampling_variance
+from monitor.drift.detector import BASELINE_STEPS, WINDOWS, RunningSums, irrelevant_variance, sampling_variance
 from monitor.report.drift import Kind
 from monitor.stats import noise
 from monitor.stats.contrast import (
@@ -37,7 +37,7 @@ class Recovery(NamedTuple):
     is_complete: bool  # nothing measurable is left of the shift
 
 
-def find_onset(series: Series, first_cut: int, stop: int) -> int:
+def find_onset(series: RunningSums, first_cut: int, stop: int) -> int:
     """The row from which rows up to `stop` differ most from those before."""
     cut = np.arange(max(first_cut, stop - int(WINDOWS[-1]), 1), stop)
     change = series.contrast(np.maximum(cut - BASELINE_STEPS, 0), cut, np.array([stop]))
@@ -87,7 +87,7 @@ def is_repair(before: Floats, after: Floats, logits: Floats = BAND_LOGITS) -> Ma
     return repaired
 
 
-def find_repair(series: Series, onset: int, first: int, stop: int) -> Recovery | None:
+def find_repair(series: RunningSums, onset: int, first: int, stop: int) -> Recovery | None:
     """The first of rows [first, stop) at which the steps since `onset` turn out to be the calibrated ones."""
     before = series.between(max(0, onset - BASELINE_STEPS), onset)
     rows = np.flatnonzero(is_repair(before, series.running[first + 1 : stop + 1] - series.running[onset + 1]))
@@ -95,7 +95,7 @@ def find_repair(series: Series, onset: int, first: int, stop: int) -> Recovery |
 
 
 def find_recovery(
-    series: Series, onset: int, paged: int, first: int, stop: int, design_effect: float
+    series: RunningSums, onset: int, paged: int, first: int, stop: int, design_effect: float
 ) -> Recovery | None:
     """The first of rows [first, stop) at which a window after row `paged` is back at the baseline frozen at `onset`."""
     start = max(0, onset - BASELINE_STEPS)

@@ -8,7 +8,6 @@ from monitor.arrays import Floats
 from monitor.calibration.trainer import Members
 from monitor.cause.breakdown import breakdown
 from monitor.cause.explain import explain
-from monitor.drift.ripeness import baseline_of, window_of
 from monitor.instants import to_datetime
 from monitor.judge.judge import Judge
 from monitor.judge.ledger import STREAMS_REFUSED, STREAMS_UNNAMED
@@ -30,8 +29,8 @@ def stream_report(
     """
     history, tracker = stream.history, stream.tracker
     ripeness, assessment = tracker.ripeness, tracker.assess(history, now_ms)
-    overall, window = summarise(history, exact=exact), summarise(history, *window_of(ripeness))
-    windows = course(history, window_of(ripeness)[1], stream.known_windows)
+    overall, window = summarise(history, exact=exact), summarise(history, *ripeness.window)
+    windows = course(history, ripeness.window[1], stream.known_windows)
     parts, cause_notices = breakdown(history, ripeness)
     calibrator, calibrator_notices = judge.trainer(stream.pool).report(stream.name, members, judge.registry)
     incidents = [replace(incident) for incident in tracker.incidents]
@@ -44,7 +43,7 @@ def stream_report(
         needs=assessment.needs,
         overall=overall,
         window=window,
-        baseline=summarise(history, *baseline_of(ripeness)),
+        baseline=summarise(history, *ripeness.window.baseline),
         course=windows,
         deciles=assessment.deciles,
         drifting_deciles=assessment.drifting_deciles,
@@ -132,7 +131,7 @@ def _stream_notices(judge: Judge, stream: Stream) -> list[Notice]:
             "duplicates. Map id to fields that name one forecast, such as --field id=run_id+ticker."
         )
         notices.append(Notice("ids_not_unique", message))
-    recent = stream.history.by_step(baseline_of(stream.tracker.ripeness)[0])[1]
+    recent = stream.history.by_step(stream.tracker.ripeness.window.baseline[0])[1]
     if unobserved := round(recent["unobserved"].sum()):
         message = (
             f"Outcomes were lost, so the silence of {plural(unobserved, 'forecast')} is not taken for an outcome. "

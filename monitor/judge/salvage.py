@@ -14,7 +14,8 @@ from monitor.judge.stream import Stream
 from monitor.records.rows import Label
 from monitor.report.document import Report
 from monitor.settings import DAY_MS, Settings
-from monitor.sums.history import FIELDS, History
+from monitor.sums.history import FIELDS
+from monitor.sums.series import Series
 
 _STEPS = FIELDS["steps"]
 _WAITING, _WAITING_P, _UNOBSERVED = map(_STEPS.index, ("waiting", "waiting_p", "unobserved"))
@@ -78,7 +79,7 @@ def shortfall(had: StepTotals, relearned: StepTotals, name_of: Callable[[str], s
 
 
 def from_published(
-    settings: Settings, report: Report, history_of: Callable[[str], History | None]
+    settings: Settings, report: Report, history_of: Callable[[str], Series | None]
 ) -> Iterator[SumBatch]:
     """Sum batches that bring back the counts, and each stream's sums by step and bin, from what the judge published."""
     counts = {name: n for name in report.counts.__struct_fields__ if isinstance(n := getattr(report.counts, name), int)}
@@ -94,7 +95,7 @@ def from_published(
             stream.note(
                 Activity(Label(name, published.calibrator.pool, "", "", ""), first_ms, forecast_ms, outcome_ms), 0
             )
-            stream.history.tables |= {"cells": history.cells, "steps": history.steps}
+            stream.history.cells, stream.history.steps = history.cells, history.steps
             stream.history.rolled_up = history.rolled_up
             yield stream.as_sum_batch()
 

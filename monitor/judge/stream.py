@@ -3,13 +3,13 @@
 import numpy as np
 
 from monitor.drift.incidents import IncidentTracker
-from monitor.drift.ripeness import WINDOW_STEPS
 from monitor.join.batches import Activity, Block, SumBatch
 from monitor.join.labels import OTHER, Vocabulary
 from monitor.records.rows import Label
 from monitor.settings import Settings
 from monitor.stats.scores import COURSE_STEPS, COURSE_WINDOWS, KnownWindows
 from monitor.sums.history import SLOT_STEPS_KEPT, SLOTS_PER_STEP, History, Variant, slice_cell, slice_parts
+from monitor.sums.periods import WINDOW_STEPS
 from monitor.sums.rollup import RollUp
 from monitor.sums.table import SumTable
 
@@ -112,7 +112,7 @@ class Stream:
         )
         steps, cells, values = history.slices.rows()
         variants, execution, decile = slice_parts(cells)
-        history.slices = history.tables["slices"] = SumTable(history.slices.fields)
+        history.slices = SumTable(history.slices.fields)
         history.slices.add(steps, slice_cell(numbers[variants], execution, decile), values)
         self.needs_room, self._made_room_at_step = False, self.newest_step
 

@@ -37,7 +37,7 @@ from monitor.report.document import Report
 from monitor.report.vitals import Vitals
 from monitor.settings import Settings
 from monitor.storage import wire
-from monitor.sums.history import History
+from monitor.sums.series import Series
 
 log = logging.getLogger(__name__)
 _PROBE_SECONDS = 5
@@ -140,7 +140,7 @@ class Worker:
     def report(self) -> Report:
         return self._reports.report()
 
-    def history(self, stream: str) -> History | None:
+    def history(self, stream: str) -> Series | None:
         return self._reports.history(stream)
 
     def has_report(self) -> bool:

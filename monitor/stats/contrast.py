@@ -10,7 +10,7 @@ import numpy as np
 
 from monitor.arrays import Floats, Ints
 from monitor.sums.bins import LOWER_EDGES, logit, sigmoid
-from monitor.sums.history import History, effective_share, is_observed
+from monitor.sums.series import Series, effective_share, is_observed
 
 PAIRS, POSITIVES, RESIDUAL = range(3)
 LEVEL, TILT, BEND = range(3)
@@ -25,10 +25,10 @@ BAND_OF_BIN: Ints = np.searchsorted(_EDGES, logit(LOWER_EDGES) + 1e-9)
 BAND_OF_BIN[1] = 1  # the bin just above 0
 
 
-def band_sums(history: History, start: int | None, stop: int, band_of_bin: Ints = BAND_OF_BIN) -> tuple[Ints, Floats]:
+def band_sums(series: Series, start: int | None, stop: int, band_of_bin: Ints = BAND_OF_BIN) -> tuple[Ints, Floats]:
     """The observed steps that have pairs, and their (steps, 3, bands) sums, scaled to the sample's information."""
-    steps, (n, positives, p, *_) = history.cells.dense(band_of_bin, start, stop)
-    all_steps, totals = history.by_step(start, stop)
+    steps, (n, positives, p, *_) = series.cells.dense(band_of_bin, start, stop)
+    all_steps, totals = series.by_step(start, stop)
     rows = all_steps.searchsorted(steps)
     share, observed = effective_share(totals["n"], totals["squared_weight"])[rows], is_observed(totals)[rows]
     sums = (np.array((n, positives, positives - p)) * share[:, None]).transpose(1, 0, 2)

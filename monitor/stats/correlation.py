@@ -5,18 +5,18 @@ from functools import lru_cache
 import numpy as np
 
 from monitor.arrays import Floats
-from monitor.sums.history import History, effective_share
+from monitor.sums.series import Series, effective_share
 
 _FEWEST_STEPS = 4
 _FEWEST_WAVES, _MOST_WAVES = 6, 24
 _CHANCE = 1.3  # an excess within this many of its own errors arises by chance one time in ten
 
 
-def repetition(history: History, start: int | None = None, stop: int | None = None) -> float:
+def repetition(series: Series, start: int | None = None, stop: int | None = None) -> float:
     """How many weighted pairs carry the information of one, given sampling and shared outcomes."""
-    _, steps = history.by_step(start, stop)
+    _, steps = series.by_step(start, stop)
     share = effective_share(steps["n"].sum(keepdims=True), steps["squared_weight"].sum(keepdims=True))
-    return history.episodes.design_effect() / float(share[0])
+    return series.design_effect / float(share[0])
 
 
 @lru_cache(maxsize=32)

@@ -9,7 +9,7 @@ from monitor.report.drift import Decile, Direction
 from monitor.stats import noise
 from monitor.stats.contrast import PAIRS, POSITIVES, PRIOR_PAIRS, RESIDUAL, TINY, band_sums
 from monitor.sums.bins import BINS, DECILE_OF_BIN, DECILES
-from monitor.sums.history import History
+from monitor.sums.series import Series
 
 MIN_PAIRS = 5  # in a decile, on each side, for `z`
 STRUCTURAL_DECILES = 3  # this many in one direction page under `drift.rule = deciles`
@@ -20,10 +20,10 @@ STRONGEST_SHOCK = 100  # scores are scaled to keep shocks inside the grid of noi
 _LOG_PRIOR = noise.log_prior(0.93)  # z is to be right on most streams, where the page must be safe on all
 
 
-def decile_table(history: History, window: tuple[int, int], baseline: tuple[int, int]) -> list[Decile]:
-    now, before = _totals(history, window), _totals(history, baseline)
+def decile_table(series: Series, window: tuple[int, int], baseline: tuple[int, int]) -> list[Decile]:
+    now, before = _totals(series, window), _totals(series, baseline)
     n = now[0]
-    [z] = z_by_window(history, [(window, baseline)])
+    [z] = z_by_window(series, [(window, baseline)])
     with np.errstate(divide="ignore", invalid="ignore"):
         observed, predicted, calibrated = now[[1, 2, 4]] / n
         change = observed - predicted - (before[1] - before[2]) / before[0]
@@ -39,13 +39,13 @@ def decile_table(history: History, window: tuple[int, int], baseline: tuple[int,
     ]
 
 
-def z_by_window(history: History, comparisons: Sequence[tuple[tuple[int, int], tuple[int, int]]]) -> Iterator[Floats]:
-    """`decile_z` for each (window, baseline), from one reading of the history."""
+def z_by_window(series: Series, comparisons: Sequence[tuple[tuple[int, int], tuple[int, int]]]) -> Iterator[Floats]:
+    """`decile_z` for each (window, baseline), from one reading of the series."""
     spans = [(min(baseline[0], window[1] - NOISE_STEPS), window[1]) for window, baseline in comparisons]
     if not spans:
         return
     starts, stops = zip(*spans, strict=True)
-    steps, sums = band_sums(history, min(starts), max(stops), DECILE_OF_BIN)
+    steps, sums = band_sums(series, min(starts), max(stops), DECILE_OF_BIN)
     for span, (window, baseline) in zip(spans, comparisons, strict=True):
         known = slice(*steps.searchsorted(span))
         yield decile_z(steps[known], sums[known], window, baseline)
@@ -86,8 +86,8 @@ def decile_z(steps: Ints, sums: Floats, window: tuple[int, int], baseline: tuple
     return np.where(enough, (now[RESIDUAL] / n1 - before[RESIDUAL] / n0) / np.sqrt(variance), np.nan)
 
 
-def _totals(history: History, period: tuple[int, int]) -> Floats:
-    return np.array([np.bincount(DECILE_OF_BIN, field, DECILES) for field in history.cells.total(BINS, *period)])
+def _totals(series: Series, period: tuple[int, int]) -> Floats:
+    return np.array([np.bincount(DECILE_OF_BIN, field, DECILES) for field in series.cells.total(BINS, *period)])
 
 
 def _spread(sums: Floats) -> Floats:

@@ -8,7 +8,7 @@ from monitor.arrays import Floats
 from monitor.stats.correlation import long_run_variance, repetition
 from monitor.stats.logistic import NOTHING
 from monitor.sums.bins import DECILE_OF_BIN, DECILES
-from monitor.sums.history import History
+from monitor.sums.series import Series
 
 FEWEST_PAIRS = 50
 LEVEL, TILT, SIGNAL = range(3)
@@ -33,10 +33,10 @@ class Residuals(NamedTuple):
         return list(np.abs(self.sizes) > np.maximum(z * self.errors, self.material))
 
 
-def residuals(history: History, start: int | None, stop: int | None, offsets: Floats | None = None) -> Residuals | None:
+def residuals(series: Series, start: int | None, stop: int | None, offsets: Floats | None = None) -> Residuals | None:
     """Against the forecasts plus `offsets` by decile, leaving out those that are NaN. None if pairs are few."""
     offsets = np.zeros(DECILES) if offsets is None else offsets
-    _, sums = history.cells.dense(DECILE_OF_BIN, start, stop)
+    _, sums = series.cells.dense(DECILE_OF_BIN, start, stop)
     used = (sums[0].sum(axis=0) > NOTHING) & ~np.isnan(offsets)
     n, positives, p = sums[:3, :, used]  # each (steps, deciles)
     counts, total = n.sum(axis=0), float(n.sum())
@@ -49,7 +49,7 @@ def residuals(history: History, start: int | None, stop: int | None, offsets: Fl
     contrasts = np.array([np.ones_like(tilt), tilt])
     terms = np.vstack([contrasts @ (positives - p - n * offsets[used]).T, (positives - rate * n) @ tilt])
     noise = counts * np.maximum(predicted * (1 - predicted), observed * (1 - observed))
-    independent = np.r_[contrasts**2 @ noise, tilt**2 @ counts * rate * (1 - rate)] * repetition(history, start, stop)
+    independent = np.r_[contrasts**2 @ noise, tilt**2 @ counts * rate * (1 - rate)] * repetition(series, start, stop)
     sizes, by_step = terms.sum(axis=1) / total, n.sum(axis=1)
     errors = np.sqrt(long_run_variance(terms - np.outer(sizes, by_step), independent)) / total
     material = min(_MATERIAL_POINTS, _MATERIAL_SHARE * min(mean, 1 - mean) or _MATERIAL_POINTS)

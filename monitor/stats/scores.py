@@ -9,7 +9,7 @@ from monitor.stats.correlation import long_run_variance, repetition
 from monitor.stats.isotonic import isotonic
 from monitor.stats.logistic import NOTHING, fit_line, why_no_line
 from monitor.sums.bins import BINS, DECILE_OF_BIN, DECILES, sigmoid
-from monitor.sums.history import History
+from monitor.sums.series import Series
 
 COURSE_WINDOWS = 6
 COURSE_STEPS = 30
@@ -20,16 +20,16 @@ KnownWindows = dict[tuple[int, float, bytes], Summary]  # by start, design effec
 
 
 def summarise(
-    history: History, start: int | None = None, stop: int | None = None, exact: Floats | None = None
+    series: Series, start: int | None = None, stop: int | None = None, exact: Floats | None = None
 ) -> Summary:
     """Scores of steps [start, stop). `exact` has the same pairs, laid out as `cells`, one for each value of p."""
-    steps, by_step = history.by_step(start, stop)
+    steps, by_step = series.by_step(start, stop)
     steps = steps[by_step["n"] > NOTHING]
     if len(steps):
         start, stop = int(steps[0]) if start is None else start, int(steps[-1]) + 1 if stop is None else stop
     summary = Summary(
-        start=None if start is None else to_datetime(start * history.step_ms),
-        end=None if stop is None else to_datetime(stop * history.step_ms),
+        start=None if start is None else to_datetime(start * series.step_ms),
+        end=None if stop is None else to_datetime(stop * series.step_ms),
     )
     if not len(steps):
         summary.slope_reason = "no pairs"
@@ -40,10 +40,10 @@ def summarise(
     summary.brier, summary.calibrated_brier, summary.log_loss = (
         float(by_step[loss].sum()) / n for loss in ("brier", "calibrated_brier", "log_loss")
     )
-    binned = history.cells.total(BINS, start, stop)
+    binned = series.cells.total(BINS, start, stop)
     cells = binned[:, binned[0] > NOTHING] if exact is None else _in_order(exact)
     _add_decompositions(summary, binned, cells)
-    _add_line(summary, cells, history, start, stop)
+    _add_line(summary, cells, series, start, stop)
     return summary
 
 
@@ -65,24 +65,24 @@ def _add_decompositions(summary: Summary, binned: Floats, cells: Floats) -> None
     summary.mcb = max(0.0, (summary.brier or 0.0) - summary.uncertainty + summary.dsc)
 
 
-def _add_line(summary: Summary, cells: Floats, history: History, start: int | None, stop: int | None) -> None:
+def _add_line(summary: Summary, cells: Floats, series: Series, start: int | None, stop: int | None) -> None:
     # Exactly 0 and 1 have no logit, and whatever stood in for it would decide the slope.
     n, positives, _, logit_sum = cells[:4].compress((cells[2] > 0) & (cells[2] < cells[0]), axis=1)
     summary.slope_reason = why_no_line(n, positives)
     if summary.slope_reason:
         return
     line, covariance = fit_line(n, positives, logit_sum / n)
-    step, cell, (n, positives, _, logit_sum, _) = history.cells.rows(start, stop)
+    step, cell, (n, positives, _, logit_sum, _) = series.cells.rows(start, stop)
     logits = np.divide(logit_sum, n, out=np.zeros_like(n), where=n > NOTHING)
     residuals = (positives - n * sigmoid(line[0] + line[1] * logits)) * ((cell > 0) & (cell < BINS - 1))
     firsts = np.flatnonzero(np.concatenate(([True], step[1:] != step[:-1])))
     influence = covariance @ np.add.reduceat(np.array([residuals, residuals * logits]), firsts, axis=1)
-    variances = long_run_variance(influence, covariance.diagonal() * repetition(history, start, stop))
+    variances = long_run_variance(influence, covariance.diagonal() * repetition(series, start, stop))
     summary.intercept, summary.slope = line.tolist()
     summary.intercept_se, summary.slope_se = np.sqrt(variances).tolist()
 
 
-def course(history: History, stop: int | None, known: KnownWindows | None = None) -> Course:
+def course(series: Series, stop: int | None, known: KnownWindows | None = None) -> Course:
     """The adjacent windows that end at step `stop`, leaving out those with no pairs.
 
     Old windows seldom change between reports, so `known` keeps them from one call to the next.
@@ -92,10 +92,10 @@ def course(history: History, stop: int | None, known: KnownWindows | None = None
     starts = range(stop - COURSE_WINDOWS * COURSE_STEPS, stop, COURSE_STEPS)
     known = {} if known is None else known
     current = {}
-    effect = round(history.episodes.design_effect(), 1)
+    effect = round(series.design_effect, 1)
     for start in starts:
-        key = start, effect, history.steps.rows(start, start + COURSE_STEPS)[2].sum(axis=1).tobytes()
-        current[key] = known.get(key) or summarise(history, start, start + COURSE_STEPS)
+        key = start, effect, series.steps.rows(start, start + COURSE_STEPS)[2].sum(axis=1).tobytes()
+        current[key] = known.get(key) or summarise(series, start, start + COURSE_STEPS)
     known.clear()
     known.update(current)
     windows = [window for window in current.values() if window.n]

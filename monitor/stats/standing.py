@@ -6,19 +6,19 @@ from monitor.instants import to_epoch_ms
 from monitor.report.notices import Notice
 from monitor.report.scores import Course, Summary
 from monitor.stats.residuals import LEVEL, SIGNAL, TILT, Residuals, residuals
-from monitor.sums.history import History
+from monitor.sums.series import Series
 
 _Z = 3.5  # the test is repeated at every report, so two errors would be passed by chance
 # A fault was absent from a stretch of at least this many steps that shows surely less of it, and under a third.
 _SHORTEST_STEPS, _MISSING_Z = 30, 3.5
 
 
-def score_notices(history: History, overall: Summary, window: Summary, course: Course) -> list[Notice]:
+def score_notices(series: Series, overall: Summary, window: Summary, course: Course) -> list[Notice]:
     notices = []
     if overall.positives and overall.negatives:
         # Steps after the window are not ripe: whichever outcome resolves sooner is too common in them.
-        stop = to_epoch_ms(window.end) // history.step_ms if window.end and window.n else None
-        if found := residuals(history, None, stop):
+        stop = to_epoch_ms(window.end) // series.step_ms if window.end and window.n else None
+        if found := residuals(series, None, stop):
             notices += _standing(found)
     if course.unstable:
         slopes, intercepts = np.array([(w.slope, w.intercept) for w in course.windows if w.slope is not None]).T

@@ -53,14 +53,3 @@ class EpisodeSample:
         correlation = 1 - (squared_residual - residual**2 / pairs).sum() / repeats / (variance / pairs.sum())
         sharing = min(max(correlation / _WEAKEST_SHARING - 1, 0.0), 1.0)
         return float(1 + sharing * max(0.0, residual @ residual / squared_residual.sum() - 1))
-
-
-class KnownDesignEffect(EpisodeSample):
-    """For a reader that has the figure and not the sample."""
-
-    def __init__(self, design_effect: float) -> None:
-        super().__init__()
-        self._design_effect = design_effect
-
-    def design_effect(self) -> float:
-        return self._design_effect

@@ -4,14 +4,14 @@ from typing import Protocol
 
 from monitor.report.document import Report
 from monitor.report.vitals import Vitals
-from monitor.sums.history import History
+from monitor.sums.series import Series
 
 
 class Worker(Protocol):
     def report(self) -> Report:
         """The judge's latest report. It is the same on every worker."""
 
-    def history(self, stream: str) -> History | None:
+    def history(self, stream: str) -> Series | None:
         """A stream's `cells` and `steps` tables."""
 
     def has_report(self) -> bool:

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from bench.recalibration import worlds
 from bench.recalibration.product import Pool, serve
 from monitor.calibration.audit_log import promotions
 from monitor.calibration.orders import order
@@ -12,7 +11,8 @@ from monitor.settings import DAY_MS
 from monitor.storage import wire
 from monitor.sums.bins import logit, sigmoid
 from monitor.sums.history import History
-from tests.simulated import add_counts, add_forecasts, from_counts
+from simulation import recalibration as worlds
+from simulation.histories import add_counts, add_forecasts, from_counts
 
 P = np.linspace(0.55, 0.95, 9)
 OVERCONFIDENT = sigmoid(0.4 * logit(P))

@@ -5,7 +5,7 @@ from monitor.cause.breakdown import MAX_SLICES, breakdown
 from monitor.drift.ripeness import Ripeness
 from monitor.settings import DAY_MS
 from monitor.sums.history import EXECUTED, EXECUTION_UNKNOWN, NOT_EXECUTED, History, Variant
-from tests.simulated import add_forecasts, add_outcomes, add_pairs
+from simulation.histories import add_forecasts, add_outcomes, add_pairs
 
 DAYS = np.arange(90) + 0.5
 RIPE = Ripeness(89, 89)

@@ -7,8 +7,8 @@ from monitor.instants import to_datetime
 from monitor.report.drift import Incident
 from monitor.settings import DAY_MS
 from monitor.sums.history import EXECUTION_UNKNOWN, History, Variant
-from tests.causes import STORIES, audited, causes_found
-from tests.simulated import add_forecasts, add_pairs
+from simulation.causes import STORIES, audited, causes_found
+from simulation.histories import add_forecasts, add_pairs
 
 BLAMED = [name for name, story in STORIES.items() if story.cause != "unexplained"]
 

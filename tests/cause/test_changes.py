@@ -7,7 +7,7 @@ from monitor.instants import to_datetime
 from monitor.settings import DAY_MS
 from monitor.sums.bins import logit, sigmoid
 from monitor.sums.history import History, Variant
-from tests.simulated import add_pairs
+from simulation.histories import add_pairs
 
 
 def run(history, rng, start, stop, per_day, slope=1.0, low=0.5, shocks=None, **variant):

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.score_shifts import QUIET, SHIFTS, days_to_warn, quiet_days_warned
+from simulation.score_shifts import QUIET, SHIFTS, days_to_warn, quiet_days_warned
 
 
 @pytest.mark.parametrize("per_day", [7, 5000])

@@ -9,7 +9,7 @@ from monitor.settings import DAY_MS, load_settings
 from monitor.storage import wire
 from monitor.sums.bins import logit, sigmoid
 from monitor.sums.history import History
-from tests.simulated import add_counts, add_forecasts, add_outcomes, add_pairs, from_counts, from_events, replay
+from simulation.histories import add_counts, add_forecasts, add_outcomes, add_pairs, from_counts, from_events, replay
 
 SETTINGS = load_settings()
 BY_DECILES = load_settings({"drift.rule": "deciles"})

@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bench.paging import product, worlds
+from bench.paging import product
 from monitor.drift.incidents import IncidentTracker
 from monitor.instants import to_epoch_ms
 from monitor.settings import DAY_MS, Settings
-from tests.simulated import from_events
+from simulation import paging as worlds
+from simulation.histories import from_events
 
 DATA = Path(__file__).resolve().parents[3] / "shared" / "data"
 

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from monitor.drift.ripeness import Ripener, Ripeness, baseline_of, ripeness_of, window_of
+from monitor.drift.ripeness import Ripener, Ripeness, ripeness_of
 from monitor.settings import DAY_MS, Duration, JoinSettings
 from monitor.sums.history import History
-from tests.simulated import add_forecasts, add_outcomes, add_pairs, replay
+from simulation.histories import add_forecasts, add_outcomes, add_pairs, replay
 
 
 def forecasts(days, per_day=100, p=0.6, seed=0):
@@ -18,7 +18,7 @@ def follow(at, y, resolved_at, p=0.6, join=None, **options):
     history, ripener, days = History(DAY_MS), Ripener(join or JoinSettings()), {}
     for now_ms, _ in replay(history, at, p, y, resolved_at, slots=False, **options):
         ripeness = ripener.update(history, now_ms)
-        sums = history.by_step(*window_of(ripeness))[1]
+        sums = history.by_step(*ripeness.window)[1]
         days[now_ms // DAY_MS] = ripeness, sums["positives"].sum() / max(sums["n"].sum(), 1)
     return days
 
@@ -28,8 +28,8 @@ def worst_bias(days, p=0.6):
 
 
 def test_the_window_and_its_baseline():
-    assert (window_of(Ripeness(99)), baseline_of(Ripeness(99))) == ((70, 100), (10, 40))
-    assert len(range(*window_of(Ripeness()))) == len(range(*baseline_of(Ripeness()))) == 0
+    assert (Ripeness(99).window, Ripeness(99).window.baseline) == ((70, 100), (10, 40))
+    assert len(range(*Ripeness().window)) == len(range(*Ripeness().window.baseline)) == 0
 
 
 def test_nothing_is_ripe_without_outcomes():

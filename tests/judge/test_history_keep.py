@@ -16,10 +16,10 @@ from monitor.stats.scores import summarise
 from monitor.sums.bins import logit, sigmoid
 from monitor.sums.rollup import MOST_PERIODS, RollUp
 from monitor.web.page import report_for_period
+from simulation.histories import from_counts
 from tests.driver import NOW_MS
 from tests.judge.worker import JudgeOnAClock
 from tests.records.examples import outcome, prediction
-from tests.simulated import from_counts
 
 KEPT = 200  # steps
 MOST_STEPS = MOST_PERIODS + KEPT + KEPT // 16 + 60  # with those of one round

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bench.paging import worlds
 from bench.paging.product import share_beyond
 from monitor.stats.deciles import count_drifting, decile_table
-from tests.simulated import from_counts, from_events
+from simulation import paging as worlds
+from simulation.histories import from_counts, from_events
 
 WINDOW, BASELINE = (90, 120), (30, 60)
 PROBABILITIES = st.one_of(st.floats(0, 1), st.sampled_from([tenth / 10 for tenth in range(11)]))

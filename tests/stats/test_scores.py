@@ -13,7 +13,7 @@ from monitor.stats.scores import course, summarise
 from monitor.stats.standing import score_notices
 from monitor.sums.bins import logit, sigmoid
 from monitor.sums.history import History
-from tests.simulated import add_pairs, from_counts, from_events
+from simulation.histories import add_pairs, from_counts, from_events
 
 P = np.linspace(0.1, 0.9, 17)
 

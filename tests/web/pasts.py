@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from monitor.drift.ripeness import Ripeness, baseline_of, window_of
+from monitor.drift.ripeness import Ripeness
 from monitor.instants import to_datetime
 from monitor.report.calibration import CalibratorReport, Promotion
 from monitor.report.cause import Breakdown, Change, Selection, Slice
@@ -12,8 +12,8 @@ from monitor.settings import DAY_MS
 from monitor.stats.deciles import decile_table
 from monitor.stats.scores import summarise
 from monitor.sums.bins import logit, sigmoid
+from simulation.histories import add_forecasts, from_events
 from tests.reports import incident, stream_report
-from tests.simulated import add_forecasts, from_events
 
 NEW_YEAR = 19_723  # 2024-01-01, in days
 ONSET, LAST_RIPE = NEW_YEAR + 121, NEW_YEAR + 209  # 2024-05-01 and 2024-07-28
@@ -25,7 +25,7 @@ def day(step):
 
 def reported(history, newest_ripe, **fields):
     ripeness = Ripeness(newest=newest_ripe)
-    window, baseline = window_of(ripeness), baseline_of(ripeness)
+    window, baseline = ripeness.window, ripeness.window.baseline
     return stream_report(
         overall=summarise(history),
         window=summarise(history, *window),

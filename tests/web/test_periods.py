@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from monitor.errors import UsageError
+from monitor.sums.periods import Period
 from monitor.web.page import report_for_period
-from monitor.web.page.periods import Period
 from monitor.web.page.reliability import reliability, wilson
+from simulation.histories import from_counts, from_events
 from tests.reports import report_of
-from tests.simulated import from_counts, from_events
 from tests.web.pasts import LAST_RIPE, NEW_YEAR, ONSET, calm, day, drifted, reported
 
 

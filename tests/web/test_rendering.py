@@ -9,8 +9,8 @@ from monitor.instants import to_datetime
 from monitor.settings import DAY_MS
 from monitor.web.page import render_file, render_page
 from monitor.web.page.axes import time_axis, value_axis
+from simulation.histories import from_events
 from tests.reports import incident, report_of
-from tests.simulated import from_events
 from tests.web.pasts import NEW_YEAR, calm, reported
 
 ROWS = st.tuples(

@@ -15,9 +15,8 @@ from monitor.kafka.cluster.topics import names, partition_counts
 from monitor.report.document import Counts, Report, StreamReport
 from monitor.settings import Settings
 from monitor.storage import wire
-from monitor.sums.episodes import KnownDesignEffect
-from monitor.sums.history import History
 from monitor.sums.rollup import RollUp
+from monitor.sums.series import Series
 
 HEADER_KEY = b"report"
 _STREAM_PREFIX = b"stream/"
@@ -46,11 +45,11 @@ def step_key(stream: str, step: int) -> bytes:
     return f"{step}/{stream}".encode()
 
 
-def stream_record(report: StreamReport, history: History) -> bytes:
-    return wire.pack(StreamRecord(report, history.episodes.design_effect(), history.rolled_up))
+def stream_record(report: StreamReport, history: Series) -> bytes:
+    return wire.pack(StreamRecord(report, history.design_effect, history.rolled_up))
 
 
-def step_record(history: History, step: int) -> bytes | None:
+def step_record(history: Series, step: int) -> bytes | None:
     """None, which deletes the record, for a step that has been rolled up into another."""
     _, bins, cells = history.cells.rows(step, step + 1)
     totals = history.steps.rows(step, step + 1)[2]
@@ -102,8 +101,8 @@ class ReportStore:
                 self._report, self._unread = replace(self._report, streams=streams), {}
             return self._report
 
-    def history(self, stream: str) -> History | None:
-        history = History(round(self.report().step_seconds * 1000))
+    def history(self, stream: str) -> Series | None:
+        step_ms = round(self.report().step_seconds * 1000)
         with self._lock:
             records, published = dict(self._steps.get(stream, {})), self._streams.get(stream)
         if not records or not published:
@@ -111,10 +110,9 @@ class ReportStore:
         parts = [astuple(wire.unpack(record, StepSums)) for record in records.values()]
         bins, cells, totals = (np.concatenate(column, axis=-1) for column in zip(*parts, strict=True))
         steps = np.array(list(records))
+        history = Series(step_ms, published.design_effect, published.rolled_up)
         history.cells.add(steps.repeat([len(part[0]) for part in parts]), bins.astype(np.int64), cells)
         history.steps.add(steps, 0, totals)
-        history.episodes = KnownDesignEffect(published.design_effect)
-        history.rolled_up = published.rolled_up
         return history
 
 

@@ -3,12 +3,12 @@
 from datetime import datetime
 from typing import NamedTuple
 
-from monitor.drift.ripeness import BASELINE_LAG_STEPS, WINDOW_STEPS
 from monitor.report.document import Report, StreamReport
 from monitor.report.scores import Summary
 from monitor.stats.scores import summarise
-from monitor.sums.history import History
-from monitor.web.page.periods import Past, Period
+from monitor.sums.periods import BASELINE_LAG_STEPS, WINDOW_STEPS, Period
+from monitor.sums.series import Series
+from monitor.web.page.periods import Past
 from monitor.web.page.reliability import Diagram, reliability
 from monitor.web.page.timeline import Timeline
 
@@ -24,9 +24,9 @@ class View(NamedTuple):
 
 
 class Panel:
-    def __init__(self, report: Report, name: str, history: History | None) -> None:
+    def __init__(self, report: Report, name: str, history: Series | None) -> None:
         self.name, self.stream = name, report.streams[name]
-        self.past = Past(self.stream, history or History(round(report.step_seconds * 1000)))
+        self.past = Past(self.stream, history or Series(round(report.step_seconds * 1000)))
         self.has_times = _has_times(report, self.stream)
         self.named = self.past.named_periods() if self.has_times else {}
         self.views: list[View] = []

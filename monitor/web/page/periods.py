@@ -2,48 +2,26 @@
 
 from collections.abc import Callable
 from datetime import datetime
-from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
-from monitor.drift.ripeness import BASELINE_LAG_STEPS, WINDOW_STEPS
 from monitor.errors import UsageError
 from monitor.instants import to_datetime, to_epoch_ms
 from monitor.report.document import Report, StreamReport
 from monitor.stats.deciles import count_drifting, decile_table
 from monitor.stats.scores import summarise
-from monitor.sums.history import History
+from monitor.sums.periods import BASELINE_LAG_STEPS, Period
+from monitor.sums.series import Series
 from monitor.web.page.axes import month_start
 
-HistoryOf = Callable[[str], History | None]
-
-
-class Period(NamedTuple):
-    """The steps from `start` up to but not including `stop`."""
-
-    start: int
-    stop: int
-
-    @property
-    def length(self) -> int:
-        return self.stop - self.start
-
-    @property
-    def baseline(self) -> "Period":
-        """As long as this period, a window at least, and as far before it as the live baseline is before its window."""
-        stop = self.start - (BASELINE_LAG_STEPS - WINDOW_STEPS)
-        return Period(stop - max(self.length, WINDOW_STEPS), stop)
-
-    def within(self, other: "Period") -> "Period":
-        start = min(max(self.start, other.start), other.stop)
-        return Period(start, max(start, min(self.stop, other.stop)))
+HistoryOf = Callable[[str], Series | None]
 
 
 class Past:
     """One stream's history, and how much of it may be judged."""
 
-    def __init__(self, stream: StreamReport, history: History) -> None:
+    def __init__(self, stream: StreamReport, history: Series) -> None:
         self.stream, self.history = stream, history
         self.steps, sums = history.by_step()
         self.pairs = sums["pairs"]
@@ -67,7 +45,7 @@ class Past:
 
     def named_periods(self) -> dict[str, Period]:
         """The periods that someone looking into the stream is likely to want, where they hold pairs."""
-        window = Period(self.ripe.stop - WINDOW_STEPS, self.ripe.stop)
+        window = Period.window_before(self.ripe.stop)
         periods = {"Latest window": window, "Baseline": window.baseline, "All time": self.ripe}
         for incident in self.stream.incidents[-1:]:
             during = self.between(incident.onset, incident.cleared_at)
@@ -111,7 +89,7 @@ def report_for_period(report: Report, history_of: HistoryOf, start: datetime | N
         return report
     streams = {}
     for name, stream in report.streams.items():
-        past = Past(stream, history_of(name) or History(round(report.step_seconds * 1000)))
+        past = Past(stream, history_of(name) or Series(round(report.step_seconds * 1000)))
         period = past.between(start, end).within(past.ripe)
         baseline = Period(*past.history.rolled_up.widened(*period.baseline)) if period.length else period
         deciles = decile_table(past.history, period, baseline)

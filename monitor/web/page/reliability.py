@@ -7,9 +7,9 @@ import numpy as np
 from monitor.arrays import Floats, Ints
 from monitor.stats.correlation import long_run_variance, repetition
 from monitor.sums.bins import BINS, DECILE_OF_BIN, DECILES
-from monitor.sums.history import History
+from monitor.sums.periods import Period
+from monitor.sums.series import Series
 from monitor.web.page.axes import Axis, path, value_axis
-from monitor.web.page.periods import Period
 
 Z_95 = 1.96
 CROWDED = 0.6  # where one decile holds more of the pairs than this, deciles would hide the curve
@@ -40,7 +40,7 @@ class Diagram(NamedTuple):
         return path((self.axis.x(getattr(g, across)), self.axis.y(g.observed)) for g in self.groups if not g.is_faint)
 
 
-def reliability(history: History, period: Period) -> Diagram | None:
+def reliability(history: Series, period: Period) -> Diagram | None:
     by_bin = history.cells.total(BINS, *period)[0]
     if not by_bin.any():
         return None

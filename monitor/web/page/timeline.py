@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from monitor.drift.ripeness import WINDOW_STEPS
 from monitor.instants import to_epoch_ms
 from monitor.report.calibration import Promotion
 from monitor.report.cause import Change
@@ -17,8 +16,9 @@ from monitor.report.scores import Summary
 from monitor.report.wording import moment, number
 from monitor.stats.deciles import z_by_window
 from monitor.stats.scores import summarise
+from monitor.sums.periods import WINDOW_STEPS, Period
 from monitor.web.page.axes import Axis, Point, path, time_axis, value_axis
-from monitor.web.page.periods import Past, Period
+from monitor.web.page.periods import Past
 from monitor.web.page.reliability import Z_95
 
 # Steps are merged into columns: few enough to read, and with enough pairs each that a slope means something.

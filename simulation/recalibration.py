@@ -10,7 +10,7 @@ import numpy as np
 
 from monitor.sums.bins import logit, sigmoid
 
-SHARED = Path(__file__).resolve().parents[3] / "shared"
+SHARED = Path(__file__).resolve().parents[2] / "shared"
 DAYS = 850
 DELAY_DAYS = 5
 

@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from bench.recalibration.worlds import study
 from monitor.sums.bins import sigmoid
 from monitor.sums.history import SLOTS_PER_STEP
+from simulation.recalibration import study
 
 QUIET_DAYS = 850
 CHANGE_DAY = 120

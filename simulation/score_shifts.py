@@ -7,7 +7,7 @@ from monitor.settings import DAY_MS
 from monitor.sums.bins import logit, sigmoid
 from monitor.sums.history import History
 from monitor.sums.slices import Slices
-from tests.simulated import add_forecasts
+from simulation.histories import add_forecasts
 
 ORDINARY = logit(np.linspace(0.51, 0.95, 23))
 RARE = np.linspace(-7, -4, 23)

@@ -1,0 +1,1 @@
+"""Seeded streams of forecasts and outcomes, for tests, benchmarks and the demo."""
