@@ -33,8 +33,8 @@ class IncidentTracker:
     def __init__(self, settings: Settings, saved: TrackerState | None = None) -> None:
         self._settings = settings
         self._state = saved or TrackerState()
-        self._ripener = Ripener(settings.join)
-        self._alarms = Alarms(settings.drift, self._ripener.is_short)
+        self.ripener = Ripener(settings.join)
+        self._alarms = Alarms(settings.drift, self.ripener.is_short)
         self._looked_at: tuple[int, int] | None = None
         self._ripened_in: int | None = None  # the step of the clock when ripeness was last worked out
         self.ripeness = Ripeness()
@@ -74,7 +74,7 @@ class IncidentTracker:
         if changed_from is None and now_step == self._ripened_in:
             return []
         state, first = self._state, self._first_to_judge(history, changed_from)
-        self._ripened_in, self.ripeness = now_step, self._ripener.update(history, now_ms)
+        self._ripened_in, self.ripeness = now_step, self.ripener.update(history, now_ms)
         if (settled := self.ripeness.settled) is None:
             state.judged_until = first
             return []
@@ -130,7 +130,7 @@ class IncidentTracker:
             return state.judged_until
         state.changed_from = None
         self._alarms.forget_from(earliest)
-        self._ripener.relearn_wait()
+        self.ripener.relearn_wait()
         return earliest
 
     def _open_excursion(self) -> Excursion | None:
@@ -162,7 +162,7 @@ class IncidentTracker:
 
     def _look_ahead(self, history: History, now_ms: int, first: int) -> None:
         """Look at the ripe slots of the first step that is not settled."""
-        clock_slot = math.floor(self._ripener.clock * SLOTS_PER_STEP)
+        clock_slot = math.floor(self.ripener.clock * SLOTS_PER_STEP)
         if self._looked_at == (first, clock_slot) or self._settings.drift.rule != "sequential":
             return
         self._looked_at = first, clock_slot
@@ -174,7 +174,7 @@ class IncidentTracker:
             return
         step = int(steps[1])
         n, positives, _, emitted = looks.slot_counts(history, step * SLOTS_PER_STEP, SLOTS_PER_STEP)
-        slots = min(self._ripener.ripe_slots(step, n, emitted, positives), SLOTS_PER_STEP - 1)
+        slots = min(self.ripener.ripe_slots(step, n, emitted, positives), SLOTS_PER_STEP - 1)
         if slots > 0 and np.any(n[:slots]):
             self._alarms.load(history, excursions, first, first)
             if alarm := self._alarms.look_ahead(history, step, slots):
@@ -195,7 +195,7 @@ class IncidentTracker:
 
     def _known_at(self, history: History, until: float, now_ms: int) -> datetime:
         """When the forecasts made before `until` were ripe. It is the data's time, so a replay gives the same."""
-        wait = math.floor(self._ripener.wait_steps or 0)
+        wait = math.floor(self.ripener.wait_steps or 0)
         return to_datetime(min(now_ms, round((until + wait) * history.step_ms)))
 
     @staticmethod
