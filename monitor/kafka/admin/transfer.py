@@ -1,12 +1,9 @@
 """Whole logs into the two input topics, and out of them and the output topic."""
 
-import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import closing
-from itertools import groupby
 
-from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, Message
 from confluent_kafka.admin import AdminClient
 
 from monitor.arrays import Ints, Mask
@@ -14,6 +11,7 @@ from monitor.errors import CalmonError
 from monitor.files.backfill import Record
 from monitor.kafka.cluster import clients
 from monitor.kafka.cluster.offsets import offset_of
+from monitor.kafka.cluster.tail import read_topic
 from monitor.kafka.cluster.topics import MissingTopicError, create_topics, partition_counts
 from monitor.kafka.runtime.arrivals import Arrivals
 from monitor.records.fields import BACKFILL_HEADER, SIDES, Side
@@ -22,11 +20,6 @@ from monitor.records.rows import Columns, RowBuilder, Rows
 from monitor.settings import Settings
 
 _PATIENCE_SECONDS = 60
-_BATCH_RECORDS = 4000  # few enough to stay in the processor's cache
-_BULK_READING = {
-    "fetch.wait.max.ms": 20,  # the end of a partition shows only in a fetch that comes back empty
-    "queued.min.messages": 20_000,
-}
 
 
 def send(settings: Settings, records: Iterable[Record]) -> Counter[str]:
@@ -102,44 +95,6 @@ def read_output(settings: Settings, decoder: MessageDecoder, now_ms: int) -> Ite
     ends = [offset_of(admin, (topic, number), latest=True) for number in range(count)]
     for runs in read_topic(settings, topic, ends):
         yield Arrivals(runs, decoder, now_ms)
-
-
-def read_topic(
-    settings: Settings, topic: str, ends: list[int], starts: list[int] | None = None
-) -> Iterator[dict[int, list[Message]]]:
-    """The committed records below each partition's end, in batches by partition."""
-    with closing(clients.consumer(settings, _BULK_READING)) as consumer:
-        consumer.list_topics(topic, clients.TIMEOUT_SECONDS)  # or the first fetch waits a second for the leaders
-        consumer.assign(
-            [TopicPartition(topic, *start) for start in enumerate(starts or [OFFSET_BEGINNING] * len(ends))]
-        )
-        unfinished, heard_at = set(range(len(ends))), time.monotonic()
-        while unfinished:
-            runs: dict[int, list[Message]] = {}
-            for partition, of_partition in groupby(consumer.consume(_BATCH_RECORDS, 0.2), Message.partition):
-                number, messages = partition or 0, list(of_partition)
-                if run := _records_below(ends[number], messages, topic, settings):
-                    runs.setdefault(number, []).extend(run)
-                if len(run) < len(messages) and number in unfinished:
-                    unfinished.remove(number)
-                    consumer.pause([TopicPartition(topic, number)])
-            if runs:
-                yield runs
-                heard_at = time.monotonic()
-            elif time.monotonic() - heard_at > _PATIENCE_SECONDS:
-                raise CalmonError(f"topic {topic} could not be read: the broker does not answer")
-
-
-def _records_below(end: int, messages: list[Message], topic: str, settings: Settings) -> list[Message]:
-    """Of one partition's messages, those that are neither the notice of its end nor written since."""
-    errors = list(filter(None, map(Message.error, messages)))
-    for error in errors:
-        if error.code() != KafkaError._PARTITION_EOF:
-            kind = clients.NotAllowedError if error.code() in clients.REFUSALS else CalmonError
-            raise kind(f"cannot read topic {topic}: {clients.describe(error, settings)}")
-    if not errors and (messages[-1].offset() or 0) < end:
-        return messages
-    return [message for message in messages if message.error() is None and (message.offset() or 0) < end]
 
 
 def create_inputs(settings: Settings, admin: AdminClient) -> list[str]:

@@ -8,9 +8,9 @@ from confluent_kafka import Message, TopicPartition
 from confluent_kafka.admin import OffsetSpec
 
 from monitor.kafka.admin.doctor.survey import Survey
-from monitor.kafka.admin.transfer import read_topic
 from monitor.kafka.cluster import clients
 from monitor.kafka.cluster.offsets import offsets_of
+from monitor.kafka.cluster.tail import read_topic
 from monitor.kafka.runtime.arrivals import Arrivals
 from monitor.records.fields import Side
 from monitor.records.messages import MessageDecoder

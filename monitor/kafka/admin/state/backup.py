@@ -11,7 +11,7 @@ from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from confluent_kafka import KafkaError, Message, TopicPartition
+from confluent_kafka import KafkaError, Message
 from confluent_kafka.admin import AdminClient
 from msgspec.structs import replace
 
@@ -20,7 +20,7 @@ from monitor.kafka.admin.state.manifest import Manifest, Progress, Section, chec
 from monitor.kafka.admin.state.places import places_of, read_so_far, required_start, unread_from_ms
 from monitor.kafka.cluster import clients
 from monitor.kafka.cluster.offsets import Partition, offset_of, topic_ids
-from monitor.kafka.cluster.tail import WIDE_FETCHES
+from monitor.kafka.cluster.tail import Reader
 from monitor.kafka.cluster.topics import names
 from monitor.kafka.runtime.agreement import running_group
 from monitor.kafka.runtime.gaps import check_calibrators
@@ -30,7 +30,6 @@ from monitor.settings import Settings
 from monitor.storage import wire
 from monitor.storage.archive import Copy, read_copies, write_archive, write_copy
 
-_PATIENCE_SECONDS = 60
 _MOST_CUTS = 20
 _READERS = {"rows": "join", "sums": "judge"}
 
@@ -62,14 +61,13 @@ def _take_cut(settings: Settings, admin: AdminClient, start: Start, copier: "_Co
     for _ in range(_MOST_CUTS):
         copier.catch_up()
         cut = {"judge": places_of(settings, admin, start, "judge")}
-        if offset_of(admin, incidents, latest=True) > copier.reached[incidents]:
+        copier.incidents_end = copier.reader.positions[incidents]
+        if offset_of(admin, incidents, latest=True) > copier.incidents_end:
             continue  # nothing tells whether that incident is from before the judge's place
-        copier.stop_copying(incidents)
         cut |= {stage: places_of(settings, admin, start, stage) for stage in ("join", "intake", "calibrate")}
         # A shard may have obeyed a deletion that the judge sent after its own place, and would send again.
         if copier.catch_up() and all(is_committed_by(key, cut) for key in copier.deletion_keys):
             return cut
-        copier.resume(incidents)
     raise UnavailableError("the state kept changing faster than it could be copied: try again under less load")
 
 
@@ -99,35 +97,25 @@ class _Copier:
         topics = names(settings)
         self._sections: dict[Partition, Section] = {(getattr(topics, s[0]), s[1]): s for s in sections(shards)}
         self._files = {partition: open(folder / str(i), "w+b") for i, partition in enumerate(self._sections)}  # noqa: SIM115
-        self._stopped: set[Partition] = set()
+        self._trimmed: set[Partition] = set()
         self.firsts = {partition: offset_of(admin, partition, latest=False) for partition in self._sections}
-        self.reached = dict(self.firsts)
+        self.incidents_end = 0  # the incidents from this offset on are after the cut
         self.deletion_keys: set[bytes] = set()  # of what the judge has written to the rows
-        self._consumer = clients.consumer(settings, WIDE_FETCHES | {"auto.offset.reset": "error"})
-        self._assign()
+        self.reader = Reader(settings, self.firsts, {"auto.offset.reset": "error"}, self._note_trim)
 
     def catch_up(self) -> bool:
-        """Copy all that is there now. False if a worker trimmed some of it first."""
-        ends = {p: offset_of(self._admin, p, latest=True) for p in self._sections if p not in self._stopped}
-        is_unbroken, heard_at = True, time.monotonic()
-        while left := sum(max(0, end - self.reached[partition]) for partition, end in ends.items()):
-            in_all = sum(end - self.firsts[partition] for partition, end in ends.items())
-            self._progress("Reading", in_all - left, max(in_all, left))
-            for message in self._consumer.consume(500, 0.1):
-                heard_at = time.monotonic()
-                if not self._take(message):
-                    is_unbroken = False
-                    break
-            if time.monotonic() - heard_at > _PATIENCE_SECONDS:
-                raise UnavailableError("the state could not be read: the broker does not answer")
+        """Copy all that is there now. False if a worker trimmed some of it first, and that copy began again."""
+        ends = {partition: offset_of(self._admin, partition, latest=True) for partition in self._sections}
+        is_unbroken = True
+        for runs in self.reader.read_while(lambda: self.reader.short_of(ends)):
+            for partition, run in runs.items():
+                self._copy(partition, run)
+            while self._trimmed:
+                self._begin_again(self._trimmed.pop())
+                is_unbroken = False
+            done = sum(min(end, self.reader.positions[p]) - self.firsts[p] for p, end in ends.items())
+            self._progress("Reading", done, sum(end - self.firsts[p] for p, end in ends.items()))
         return is_unbroken
-
-    def stop_copying(self, partition: Partition) -> None:
-        self._stopped.add(partition)
-
-    def resume(self, partition: Partition) -> None:
-        self._stopped.remove(partition)
-        self._assign()
 
     def within(self, cut: Origins, manifest: Manifest) -> Iterator[tuple[str, Iterator[Copy]]]:
         for done, (partition, section) in enumerate(self._sections.items()):
@@ -135,7 +123,7 @@ class _Copier:
             yield section_name(section), self._section(partition, cut, manifest)
 
     def close(self) -> None:
-        self._consumer.close()
+        self.reader.close()
         for file in self._files.values():
             file.close()
 
@@ -143,9 +131,11 @@ class _Copier:
         section, file = self._sections[partition], self._files[partition]
         file.seek(0)
         copies = read_copies(file)
+        if section[0] == "incidents":
+            copies = (copy for copy in copies if copy.offset < self.incidents_end)
         try:
-            if reader := _READERS.get(section[0]):
-                place, ids = cut[reader][partition], topic_ids(self._settings, self._admin, partition[:1])
+            if stage := _READERS.get(section[0]):
+                place, ids = cut[stage][partition], topic_ids(self._settings, self._admin, partition[:1])
                 if self.firsts[partition] > place.offset or not place.is_in(ids[partition[0]]):
                     raise StoredDataError("records that had not been read are gone")
                 unread = (copy for copy in copies if copy.offset >= place.offset and is_committed_by(copy.key, cut))
@@ -154,28 +144,18 @@ class _Copier:
         except StoredDataError as error:
             raise StoredDataError(f"cannot back up {partition[0]}[{partition[1]}]: {error}; {MEND}") from None
 
-    def _take(self, message: Message) -> bool:
-        """False where the partition has been trimmed past the copy, which then begins again."""
-        partition, error = (message.topic() or "", message.partition() or 0), message.error()
-        offset = message.offset() or 0
-        if error is not None and error.code() in clients.REFUSALS:
-            raise clients.refusal(message, self._settings)
-        if partition not in self._sections or partition in self._stopped:
-            return True
-        if error is None and offset >= self.reached[partition]:
-            write_copy(self._files[partition], Copy(offset, message.key(), message.value()))
-            self.reached[partition] = offset + 1
+    def _copy(self, partition: Partition, run: list[Message]) -> None:
+        for message in run:
+            write_copy(self._files[partition], Copy(message.offset() or 0, message.key(), message.value()))
             if self._sections[partition][0] == "rows" and (key := message.key() or b"").startswith(b"judge/"):
                 self.deletion_keys.add(key)
-        elif error is not None and error.code() == KafkaError._PARTITION_EOF:
-            self.reached[partition] = max(self.reached[partition], offset)
-        elif error is not None and error.code() == KafkaError._AUTO_OFFSET_RESET:
-            self.firsts[partition] = self.reached[partition] = offset_of(self._admin, partition, latest=False)
-            self._files[partition].seek(0)
-            self._files[partition].truncate()
-            self._assign()
-            return False
-        return True
 
-    def _assign(self) -> None:
-        self._consumer.assign([TopicPartition(*partition, offset) for partition, offset in self.reached.items()])
+    def _note_trim(self, notice: Message) -> None:
+        if (error := notice.error()) and error.code() == KafkaError._AUTO_OFFSET_RESET:
+            self._trimmed.add((notice.topic() or "", notice.partition() or 0))
+
+    def _begin_again(self, partition: Partition) -> None:
+        self.firsts[partition] = offset_of(self._admin, partition, latest=False)
+        self._files[partition].seek(0)
+        self._files[partition].truncate()
+        self.reader.seek({partition: self.firsts[partition]})
