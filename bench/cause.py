@@ -3,18 +3,63 @@
 import argparse
 import time
 from collections import Counter
+from datetime import datetime
 
 import numpy as np
+import pandas
 
+import monitor
 from monitor.cause.breakdown import breakdown
+from monitor.cause.score_shift import STEPS_READ, score_shift
 from monitor.drift.ripeness import Ripeness
+from monitor.instants import to_datetime
 from monitor.settings import DAY_MS
 from monitor.sums.history import History, Variant
-from simulation.causes import STORIES, causes_found
+from monitor.sums.slices import Slices
+from simulation.causes import FIRST_MS, STORIES, simulated_log
+from simulation.delays import HORIZON_DAYS
 from simulation.histories import add_pairs
-from simulation.score_shifts import QUIET, SHIFTS, days_to_warn, quiet_days_warned
+from simulation.score_shifts import QUIET, SHIFT_DAY, SHIFTED_DAYS, SHIFTS, quiet_scores, shifted_scores
 
 VOLUMES = (7, 100, 1000)
+
+
+def _days(per_day):
+    """Before and after the event. A thin stream needs a long past and a long wait before it can page."""
+    return (270, 270) if per_day < 50 else (120, 60) if per_day < 500 else (90, 30)
+
+
+def audited(name, per_day, seed):
+    before, after = _days(per_day)
+    if "outcomes" in STORIES[name].event:
+        after = max(after, 60)  # steps that lack outcomes are held back for a month, in case a batch is on its way
+    log = pandas.DataFrame(simulated_log(name, per_day, seed, before, after))
+    return monitor.audit(log, settings={"calibration.method": "none"})["streams"]["default"]
+
+
+def causes_found(name, per_day, seeds):
+    """The cause of the first page after the event, for each stream that had one."""
+    earliest_page = to_datetime(FIRST_MS + (_days(per_day)[0] + HORIZON_DAYS) * DAY_MS)
+    found = []
+    for seed in seeds:
+        incidents = audited(name, per_day, seed)["incidents"]
+        found += [one["cause"] for one in incidents if datetime.fromisoformat(one["paged_at"]) >= earliest_page][:1]
+    return found
+
+
+def _is_warned(history, day):
+    return score_shift(Slices(history, day + 1 - STEPS_READ, day + 1))[1] is not None
+
+
+def quiet_days_warned(name, per_day, seeds, days):
+    """The share of days with a warning that the scores have shifted."""
+    histories = (quiet_scores(name, per_day, seed, days) for seed in range(seeds))
+    return np.mean([_is_warned(history, day) for history in histories for day in range(days)])
+
+
+def days_to_warn(name, per_day, seed):
+    history = shifted_scores(name, per_day, seed)
+    return next((day + 1 for day in range(SHIFTED_DAYS) if _is_warned(history, SHIFT_DAY + day)), np.inf)
 
 
 def print_table(title, names, cell):

@@ -5,6 +5,7 @@ FROM base AS build
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md ./
 COPY monitor monitor
+COPY simulation simulation
 RUN python -m venv --without-pip /opt/calmon \
     && pip --python /opt/calmon/bin/python install --no-cache-dir --constraint constraints.txt ".[schemas]" \
     && find /opt/calmon/lib/*/site-packages/scipy /opt/calmon/lib/*/site-packages/sklearn \

@@ -1,21 +1,19 @@
 """Simulated logs that drift for a known reason, as the columns of a data frame."""
 
-import zlib
-from datetime import datetime
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-import pandas
 
-import monitor
-from monitor.instants import to_datetime
+from monitor.arrays import Array, Floats
 from monitor.settings import DAY_MS
 from monitor.sums.bins import logit, sigmoid
+from simulation.counts import family_generator
+from simulation.delays import HORIZON_DAYS
 
 FIRST_MS = 1_700_006_400_000  # a midnight
-HORIZON_DAYS = 5
 # What goes wrong, as the true logit given the forecast's. The seed chooses one.
-FAULTS = (lambda x: 0.4 * x, lambda x: x - 0.6, lambda x: x + 0.7)
+FAULTS: tuple[Callable[[Floats], Floats], ...] = (lambda x: 0.4 * x, lambda x: x - 0.6, lambda x: x + 0.7)
 
 
 class Story(NamedTuple):
@@ -42,15 +40,18 @@ STORIES = {
 }
 
 
-def simulated_log(name, per_day, seed, days_before, days_after):
+def simulated_log(name: str, per_day: int, seed: int, days_before: int, days_after: int) -> dict[str, Array]:
     """Forecasts from 0.5 to 0.95 in two segments, a third of them executed. The event comes at any time of day."""
     _, event, harmless = STORIES[name]
-    rng = np.random.default_rng([seed, per_day, zlib.crc32(name.encode())])
-    days, begins = days_before + days_after, days_before + rng.random()
+    rng = family_generator(name, per_day, seed)
+    days = days_before + days_after
+    begins = days_before + rng.random()
     day = np.sort(rng.uniform(0, days, rng.poisson(per_day * days)))
-    n, after = len(day), day >= begins
+    n = len(day)
+    after = day >= begins
     p = rng.uniform(0.5, 0.95, n).round(3)
-    model, prompt, exposed = np.zeros(n, int), np.zeros(n, int), after
+    model = prompt = np.zeros(n, int)
+    exposed = after  # the forecasts that the fault applies to
     segment = rng.random(n) < (np.where(after, 0.9, 0.1) if event == "mix" else 0.4)
 
     if harmless == "weekly edits":
@@ -79,7 +80,7 @@ def simulated_log(name, per_day, seed, days_before, days_after):
     unheard = after & ~executed & selects
 
     at = (FIRST_MS + day * DAY_MS).astype(np.int64)
-    log = {
+    log: dict[str, Array] = {
         "predicted_probability": p,
         "asof_ts": at,
         "outcome_at_horizon": np.where(unheard, np.nan, y),
@@ -90,26 +91,3 @@ def simulated_log(name, per_day, seed, days_before, days_after):
         "executed": np.where(unheard & (event == "marked outcomes"), np.nan, executed),
     }
     return {column: values[~unheard] for column, values in log.items()} if event == "forecasts" else log
-
-
-def _days(per_day):
-    """Before and after the event. A thin stream needs a long past and a long wait before it can page."""
-    return (270, 270) if per_day < 50 else (120, 60) if per_day < 500 else (90, 30)
-
-
-def audited(name, per_day, seed):
-    before, after = _days(per_day)
-    if "outcomes" in STORIES[name].event:
-        after = max(after, 60)  # steps that lack outcomes are held back for a month, in case a batch is on its way
-    log = pandas.DataFrame(simulated_log(name, per_day, seed, before, after))
-    return monitor.audit(log, settings={"calibration.method": "none"})["streams"]["default"]
-
-
-def causes_found(name, per_day, seeds):
-    """The cause of the first page after the event, for each stream that had one."""
-    earliest_page = to_datetime(FIRST_MS + (_days(per_day)[0] + HORIZON_DAYS) * DAY_MS)
-    found = []
-    for seed in seeds:
-        incidents = audited(name, per_day, seed)["incidents"]
-        found += [one["cause"] for one in incidents if datetime.fromisoformat(one["paged_at"]) >= earliest_page][:1]
-    return found

@@ -1,32 +1,36 @@
-"""Simulated raw scores with no outcomes, and when the score-shift warning speaks of them."""
+"""Raw scores with no outcomes: some that only move about, and some that shift for good."""
+
+from collections.abc import Callable
 
 import numpy as np
+from numpy.random import Generator
 
-from monitor.cause.score_shift import STEPS_READ, score_shift
+from monitor.arrays import Floats
 from monitor.settings import DAY_MS
 from monitor.sums.bins import logit, sigmoid
 from monitor.sums.history import History
-from monitor.sums.slices import Slices
 from simulation.histories import add_forecasts
+from simulation.shapes import SHAPES
+from simulation.shocks import moving_noise
 
-ORDINARY = logit(np.linspace(0.51, 0.95, 23))
+SHIFT_DAY = 100
+SHIFTED_DAYS = 30
+
+# Logits that are all said equally often.
+ORDINARY = SHAPES["above half"].true_logits
 RARE = np.linspace(-7, -4, 23)
-FEW_VALUES = logit(np.array([0.9, 0.9, 0.9, 0.95, 0.95, 0.95, 0.95, 1.0]))
-
-
-def _shocks(rng, days, length):
-    return np.convolve(rng.normal(0, 0.3 / length**0.5, days + length - 1), np.ones(length), "valid")
-
+FEW_VALUES = logit(np.repeat(SHAPES["sure"].p, [3, 4, 1]))
 
 # The scores' logits, and what moves them from day to day.
-QUIET = {
+QUIET: dict[str, tuple[Floats, Callable[[Generator, int], Floats]]] = {
     "steady": (ORDINARY, lambda rng, days: np.zeros(days)),
-    "daily shocks": (ORDINARY, lambda rng, days: _shocks(rng, days, 1)),
-    "five-day shocks": (ORDINARY, lambda rng, days: _shocks(rng, days, 5)),
-    "weekends differ": (ORDINARY, lambda rng, days: 0.8 * (np.arange(days) % 7 > 4)),
-    "rare events": (RARE, lambda rng, days: _shocks(rng, days, 1)),
+    "daily shocks": (ORDINARY, lambda rng, days: moving_noise(rng, days, 1)),
+    "five-day shocks": (ORDINARY, lambda rng, days: moving_noise(rng, days, 5)),
+    "weekends differ": (ORDINARY, lambda rng, days: np.where(np.arange(days) % 7 > 4, 0.8, 0.0)),
+    "rare events": (RARE, lambda rng, days: moving_noise(rng, days, 1)),
     "only 0.9, 0.95 and 1.0": (FEW_VALUES, lambda rng, days: np.zeros(days)),
 }
+# The logits before SHIFT_DAY, and from it on.
 SHIFTS = {
     "logits up by 0.6": (ORDINARY, ORDINARY + 0.6),
     "logits doubled": (ORDINARY, 2 * ORDINARY),
@@ -34,19 +38,21 @@ SHIFTS = {
 }
 
 
-def _warned_days(logits, per_day, rng, first):
-    history, (days, values) = History(DAY_MS), logits.shape
-    p, counts = sigmoid(logits).round(6), rng.poisson(per_day / values, logits.shape)
+def _history(rng: Generator, logits: Floats, per_day: int) -> History:
+    days, values = logits.shape
+    history = History(DAY_MS)
+    counts = rng.poisson(per_day / values, logits.shape)
+    p = sigmoid(logits).round(6)
     add_forecasts(history, np.repeat(np.arange(days), values), p.ravel(), counts.ravel(), slots=False)
-    return (score_shift(Slices(history, day + 1 - STEPS_READ, day + 1))[1] is not None for day in range(first, days))
+    return history
 
 
-def quiet_days_warned(name, per_day, seeds, days):
-    base, movement = QUIET[name]
-    rngs = (np.random.default_rng([seed, per_day]) for seed in range(seeds))
-    return np.mean([list(_warned_days(base + movement(rng, days)[:, None], per_day, rng, 0)) for rng in rngs])
+def quiet_scores(name: str, per_day: int, seed: int, days: int) -> History:
+    logits, movement = QUIET[name]
+    rng = np.random.default_rng([seed, per_day])
+    return _history(rng, logits + movement(rng, days)[:, None], per_day)
 
 
-def days_to_warn(name, per_day, seed):
-    warned = _warned_days(np.repeat(SHIFTS[name], (100, 30), axis=0), per_day, np.random.default_rng(seed), 100)
-    return next((day for day, is_warned in enumerate(warned, 1) if is_warned), np.inf)
+def shifted_scores(name: str, per_day: int, seed: int) -> History:
+    logits = np.repeat(SHIFTS[name], (SHIFT_DAY, SHIFTED_DAYS), axis=0)
+    return _history(np.random.default_rng(seed), logits, per_day)

@@ -16,6 +16,9 @@ from tests.services.support import ROOT
 LIBRARY_FLOORS = {"confluent_kafka": "kafka/cluster/", "flask": "web/", "waitress": "web/", "httpx": "retest/"}
 LIBRARY_FLOORS |= {"click": "cli/", "duckdb": "files/"}
 SOURCES = sorted((ROOT / "monitor").rglob("*.py"))
+SCENARIOS = sorted((ROOT / "simulation").glob("*.py"))
+HIGHEST_FLOOR_FOR_SCENARIOS = 1
+WITH_EXAMPLES = [path for path in SOURCES + SCENARIOS if ">>>" in path.read_text()]
 
 
 def documented_floors():
@@ -31,27 +34,37 @@ def imports_of(path):
             yield from ([*node.module.split("."), alias.name] for alias in node.names)
 
 
+def home_of(parts, floors):
+    """The entry in the table of floors for a module, or a name in one, given by its path within monitor/."""
+    (home,) = (name for name in floors if f"{'/'.join(parts)}/".startswith(f"{name.removesuffix('.py').strip('/')}/"))
+    return home
+
+
 def test_imports_go_down_the_floors():
     floors, wrong = documented_floors(), []
-
-    def home_of(parts):
-        (home,) = (
-            name for name in floors if f"{'/'.join(parts)}/".startswith(f"{name.removesuffix('.py').strip('/')}/")
-        )
-        return home
-
     for path in SOURCES:
         for name in imports_of(path):
-            home = home_of(path.relative_to(ROOT / "monitor").with_suffix("").parts)
+            home = home_of(path.relative_to(ROOT / "monitor").with_suffix("").parts, floors)
             if name[0] == "monitor":
-                is_allowed = home_of(name[1:]) == home or floors[home_of(name[1:])] < floors[home]
+                target = home_of(name[1:], floors)
+                is_allowed = target == home or floors[target] < floors[home]
+            elif name[0] == "simulation":
+                is_allowed = home == "cli/"
             else:  # the decoders of schemas ship with the Kafka client
                 is_allowed = floors.get(LIBRARY_FLOORS.get(name[0]), 0) <= floors[home] or "schema_registry" in name
             wrong += [] if is_allowed else [(path.name, ".".join(name))]
     assert wrong == []
 
 
-@pytest.mark.parametrize("path", [path for path in SOURCES if ">>>" in path.read_text()], ids=lambda path: path.stem)
+def test_scenarios_cannot_run_the_product():
+    floors = documented_floors()
+    imported = [name for path in SCENARIOS for name in imports_of(path)]
+    used = {home_of(name[1:], floors) for name in imported if name[0] == "monitor"}
+    assert used and all(floors[home] <= HIGHEST_FLOOR_FOR_SCENARIOS for home in used), used
+    assert not {name[0] for name in imported} & {"bench", "tests", *LIBRARY_FLOORS}
+
+
+@pytest.mark.parametrize("path", WITH_EXAMPLES, ids=lambda path: path.stem)
 def test_the_examples_in_docstrings_run(path):
     failed, attempted = doctest.testmod(import_module(".".join(path.relative_to(ROOT).with_suffix("").parts)))
     assert attempted and not failed

@@ -10,6 +10,7 @@ import numpy as np
 
 from bench.paging import peers, product
 from simulation import paging as worlds
+from simulation.tuning import CONDITIONS, DRIFTS, SHAPES
 
 PARTS = ("busy", "delay", "quiet", "late", "z")
 VOLUMES = (7, 100, 5000)
@@ -23,13 +24,6 @@ DRIFT_STREAMS = 2
 BUSY_STREAMS = 10
 Z_STREAMS = 60
 QUICK_EFFORT = 0.15
-STUDY_NULLS = {
-    "n1": "calibrated",
-    "n2": "always overconfident",
-    "n3": "the mix of forecasts jumps",
-    "n4": "1-day shocks",
-    "n5": "5-day shocks",
-}
 Z_FAMILIES = ("no shocks", "15 share an outcome, unnamed", "fading shocks", "shocks lasting 20 days")
 UNSEEN_SHOCKS = (None, worlds.regime_shock, worlds.month_end_shock)
 
@@ -45,21 +39,13 @@ def against(value, target, digits=2):
 class Benchmark:
     def __init__(self, seed, effort):
         self.seed, self.effort = seed, effort
-        self.study = worlds.study("scenarios")
 
     def seeds(self, count):
         return range(10_000 * self.seed, 10_000 * self.seed + math.ceil(count * self.effort))
 
-    def study_family(self, null, drift=None):
-        shapes = self.study.SHAPES
-        return lambda volume, seed: worlds.study_world(volume, seed, shapes[seed % len(shapes)], null, drift)
-
-    def study_quiet(self):
-        return {title: self.study_family(null) for null, title in STUDY_NULLS.items()} if self.study else {}
-
     def quiet(self):
-        slight = {"a shift of 1.5 points": self.study_family("n1", "tiny1.5")} if self.study else {}
-        families = self.study_quiet() | slight | worlds.HARD_QUIET | worlds.OTHER_QUIET | worlds.UNSEEN_QUIET
+        slight = {"a shift of 1.5 points": partial(worlds.tuning_world, drift="a shift of 1.5 points")}
+        families = worlds.TUNING_QUIET | slight | worlds.HARD_QUIET | worlds.OTHER_QUIET | worlds.UNSEEN_QUIET
         self.print_false_pages("False pages a stream-year (pages / years)", families, QUIET_STREAMS)
 
     def late(self):
@@ -91,11 +77,10 @@ class Benchmark:
     def drifting(self):
         """By group, then by (maker of quiet worlds), the makers of worlds that drift."""
         groups = {}
-        if self.study:
-            groups["the study's drifts"] = [
-                (partial(worlds.study_world, shape=shape, null=null), self.study.DRIFTS)
-                for shape, null in itertools.product(self.study.SHAPES, STUDY_NULLS)
-            ]
+        groups["tuning scenarios"] = [
+            (partial(worlds.tuning_world, shape=shape, condition=condition), DRIFTS)
+            for shape, condition in itertools.product(SHAPES, CONDITIONS)
+        ]
         groups["unseen drifts"] = [
             (partial(worlds.own_world, shape=shape, shock=shock), worlds.USUAL_DRIFTS)
             for shape, shock in itertools.product(worlds.USUAL_SHAPES, UNSEEN_SHOCKS)
@@ -104,9 +89,8 @@ class Benchmark:
 
     def tuned(self, rivals, volume):
         """Each peer's strictness for the mildest quiet families alone, and for all that come without late outcomes."""
-        mild = self.study_quiet() or {"": worlds.own_world, "shocks": worlds.OTHER_QUIET["fading shocks"]}
         strictness, tunings = dict.fromkeys(rivals, 0.5), []
-        for group in (mild, worlds.HARD_QUIET | worlds.OTHER_QUIET | worlds.UNSEEN_QUIET):
+        for group in (worlds.TUNING_QUIET, worlds.HARD_QUIET | worlds.OTHER_QUIET | worlds.UNSEEN_QUIET):
             families = [[family(volume, seed) for seed in self.seeds(TUNING_STREAMS)] for family in group.values()]
             strictness = {name: peers.tune(peer, families[::-1], strictness[name]) for name, peer in rivals.items()}
             tunings.append(strictness)
@@ -159,8 +143,8 @@ class Benchmark:
             makers = [partial(worlds.own_world, shape=shape, days=worlds.CHANGE_DAY + 14) for shape in shapes]
             quiet = [partial(worlds.own_world, shape=shape) for shape in shapes]
             streams = [make(volume, seed, drift=drift) for make in makers for seed in self.seeds(BUSY_STREAMS)]
-            if self.study and len(shapes) > 1:
-                family = self.study_family("n1", "slope.5")
+            if len(shapes) > 1:
+                family = partial(worlds.tuning_world, drift="slope halves")
                 streams += [family(volume, seed).until(worlds.CHANGE_DAY + 14) for seed in self.seeds(4 * BUSY_STREAMS)]
             delays = 24 * np.array(list(filter(None, (product.delay(w, worlds.CHANGE_DAY - 35) for w in streams))))
             pages = [product.false_pages(quiet[seed % len(quiet)](volume, seed)) for seed in self.seeds(BUSY_STREAMS)]

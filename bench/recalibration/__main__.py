@@ -1,4 +1,4 @@
-"""python -m bench.recalibration [--quick] [--seed N] [--only PART] [--reference]"""
+"""python -m bench.recalibration [--quick] [--seed N] [--only PART]"""
 
 import argparse
 import itertools
@@ -10,6 +10,7 @@ import numpy as np
 from bench.recalibration import peers, real
 from bench.recalibration.product import Pool, serve
 from simulation import recalibration as worlds
+from simulation import tuning
 
 VOLUMES = (7, 100, 5000)
 # The most that each figure may be, at each volume.
@@ -18,16 +19,18 @@ PLAIN_HARM, OTHER_HARM = 0.00005, 0.0002
 QUIET_SEEDS = 3
 QUICK_SHARE = 6  # --quick takes one stream in so many
 PEERS = {"weekly isotonic": peers.weekly_isotonic, "online Platt": peers.online_platt}
-STUDY_NULLS = {"n1": "plain", "n3": "the mix of forecasts jumps", "n4": "1-day shocks", "n5": "5-day shocks"}
 
 
-def drifting_study(seed):
-    """Every drift on every shape, once on a plain stream and once under one of the other conditions."""
-    scenarios = worlds.study("scenarios")
-    cases = [(shape, "n2", None) for shape in scenarios.SHAPES]
-    for (row, shape), (column, drift) in itertools.product(enumerate(scenarios.SHAPES), enumerate(scenarios.DRIFTS)):
-        cases += [(shape, "n1", drift), (shape, scenarios.NULLS[1:][(row + column) % 4], drift)]
-    return [partial(worlds.study_world, shape=shape, null=null, drift=drift, seed=seed) for shape, null, drift in cases]
+def drifting_tuning(seed):
+    """Every drift on every shape, once on a calibrated stream and once under one of the other conditions."""
+    plain, *others = tuning.CONDITIONS
+    cases = [(shape, "always overconfident", None) for shape in tuning.SHAPES]
+    for (row, shape), (column, drift) in itertools.product(enumerate(tuning.SHAPES), enumerate(tuning.DRIFTS)):
+        cases += [(shape, plain, drift), (shape, others[(row + column) % len(others)], drift)]
+    return [
+        partial(worlds.tuning_world, seed=seed, shape=shape, condition=condition, drift=drift)
+        for shape, condition, drift in cases
+    ]
 
 
 def drifting_own(seed):
@@ -35,11 +38,12 @@ def drifting_own(seed):
     return [partial(worlds.miscalibrated_world, name, seed=draw) for draw, name in cases]
 
 
-def quiet_study(seed):
-    cases = list(itertools.product(range(seed, seed + 2), worlds.study("scenarios").SHAPES))
+def quiet_tuning(seed):
+    cases = list(itertools.product(range(seed, seed + 2), tuning.SHAPES))
     return {
-        title: [partial(worlds.study_world, shape=shape, null=null, drift=None, seed=draw) for draw, shape in cases]
-        for null, title in STUDY_NULLS.items()
+        name: [partial(worlds.tuning_world, seed=draw, shape=shape, condition=name) for draw, shape in cases]
+        for name, condition in tuning.CONDITIONS.items()
+        if condition.slope == 1
     }
 
 
@@ -81,7 +85,8 @@ def print_harm(title, families):
     print_row(f"\nBrier added, {title}", [f"{volume:,} a day" for volume in VOLUMES])
     for name, makers in families.items():
         added = [np.mean([(world := make(v)).added_brier(serve(world)) for make in makers]) for v in VOLUMES]
-        print_row(f"  {name}", [against(harm, PLAIN_HARM if name == "plain" else OTHER_HARM, 6) for harm in added])
+        target = PLAIN_HARM if name in ("plain", "calibrated") else OTHER_HARM
+        print_row(f"  {name}", [against(harm, target, 6) for harm in added])
 
 
 def print_real(methods):
@@ -96,20 +101,16 @@ def main():
     parser.add_argument("--quick", action="store_true", help="a sixth of the streams: noisy, for a first look")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", choices=("regret", "harm", "real"))
-    parser.add_argument("--reference", action="store_true", help="also run the design study's method, which is slow")
     options = parser.parse_args()
-    has_study, some = worlds.study("scenarios") is not None, slice(None, None, QUICK_SHARE if options.quick else 1)
-    methods = PEERS | ({"design study": peers.design_study} if options.reference and has_study else {})
-    if not has_study:
-        print("The design study's scenarios are absent, and are skipped.")
-    sets = {"study": (drifting_study, quiet_study)} if has_study else {}
-    for title, (drifting, quiet) in (sets | {"other families": (drifting_own, quiet_own)}).items():
+    some = slice(None, None, QUICK_SHARE if options.quick else 1)
+    sets = {"tuning scenarios": (drifting_tuning, quiet_tuning), "other families": (drifting_own, quiet_own)}
+    for title, (drifting, quiet) in sets.items():
         if options.only in (None, "regret"):
-            print_regret(title, drifting(options.seed)[some], methods | {"late oracle": peers.late_oracle})
+            print_regret(title, drifting(options.seed)[some], PEERS | {"late oracle": peers.late_oracle})
         if options.only in (None, "harm"):
             print_harm(title, {name: makers[some] for name, makers in quiet(options.seed).items()})
     if options.only in (None, "real"):
-        print_real(methods)
+        print_real(PEERS)
     print(f"\n{time.process_time():.0f} CPU-seconds")
 
 

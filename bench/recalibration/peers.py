@@ -4,7 +4,6 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 
 from monitor.sums.bins import logit, sigmoid
-from simulation.recalibration import study
 
 FIT_PAIRS = 300
 # Online Platt scaling as published (Gupta and Ramdas, 2023): online Newton steps from the identity.
@@ -60,17 +59,3 @@ def late_oracle(world):
     weights = world.n.sum(axis=0) + 1e-9
     best = np.array([isotonic_regression(truth, weights=weights).x for truth in world.truth])
     return np.vstack([np.tile(world.p, (world.delay + 2, 1)), best])[: len(best)]
-
-
-def design_study(world):
-    """The study's own method, which calmon's was to match. It is slow, so it runs on request."""
-    module = study("recalibrator")
-    method, served = module.Recalibrator(), np.tile(world.p, (len(world.n), 1))
-    ones = np.array([module.bucket_sums(p[None], np.ones(1)) for p in world.p])
-    for day in range(len(served) - world.delay - 1):
-        if world.n[day].any():
-            sums = np.tensordot(world.n[day], ones, 1)
-            sums[1] = world.positives[day] @ ones[:, 1]
-            method.close_bucket(sums)
-        served[day + world.delay + 1] = method.predict(world.p)
-    return served

@@ -2,11 +2,13 @@
 
 import csv
 from collections import defaultdict
+from pathlib import Path
 
 import numpy as np
 
-from simulation.recalibration import SHARED, World
+from simulation.recalibration import World
 
+FOLDER = Path(__file__).resolve().parents[3] / "shared" / "data"
 FILES = {"nba_538": False, "nfl_elo": False, "llm_boolq_confidence": True, "niamey_precip": True}  # several models?
 DELAY_DAYS = 1
 DECIMALS = 3  # forecasts are rounded to this, to be counted by value
@@ -14,7 +16,7 @@ DECIMALS = 3  # forecasts are rounded to this, to be counted by value
 
 def real_worlds():
     for file, has_models in FILES.items():
-        path = SHARED / "data" / f"{file}.csv"
+        path = FOLDER / f"{file}.csv"
         if not path.exists():
             continue
         streams = defaultdict(list)

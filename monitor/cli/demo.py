@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from monitor.cli import story
 from monitor.cli.options import with_settings
 from monitor.cli.run import serving
 from monitor.cli.terminal import plain, print_report
@@ -21,6 +20,7 @@ from monitor.kafka.worker import Worker
 from monitor.logs import configure_logging
 from monitor.records.fields import BACKFILL_HEADER
 from monitor.settings import Settings
+from simulation import story
 
 _SCENE_RECORDS = 200  # of a file, played at once
 _FILE_SECONDS_PER_SCENE = 0.1
@@ -80,9 +80,9 @@ def command(
 
 def _story_scenes(settings: Settings, seconds: float) -> Iterator[Scene]:
     days = story.story(settings, int(time.time() * 1000))
-    for day, cues in enumerate(days):
+    for day, records in enumerate(days):
         most_ahead = _MOST_AHEAD if day < story.CALIBRATED_DAYS else _MOST_AHEAD_IN_DRIFT
-        yield Scene(seconds * story.share_of_time(day), cues, most_ahead)
+        yield Scene(seconds * story.share_of_time(day), [Cue(*record) for record in records], most_ahead)
 
 
 def _file_scenes(settings: Settings, file: Path, outcomes: Path | None, seconds: float) -> Iterator[Scene]:

@@ -4,12 +4,12 @@ import time
 
 import click
 
-from monitor.cli import story
 from monitor.cli.options import KAFKA, TOPICS, with_settings
-from monitor.kafka.admin.player import Player
+from monitor.kafka.admin.player import Cue, Player
 from monitor.kafka.admin.transfer import create_inputs
 from monitor.kafka.cluster.clients import connect
 from monitor.settings import Settings
+from simulation import story
 
 
 @click.command()
@@ -20,7 +20,7 @@ def command(settings: Settings, seconds: float) -> None:
     create_inputs(settings, connect(settings))
     click.echo(story.INTRODUCTION)
     player, began = Player(settings), time.monotonic()
-    for day, cues in enumerate(story.story(settings, int(time.time() * 1000))):
-        player.play(cues)
+    for day, records in enumerate(story.story(settings, int(time.time() * 1000))):
+        player.play(Cue(*record) for record in records)
         time.sleep(max(0.0, began + seconds * story.share_of_time(day) - time.monotonic()))
     click.echo(f"Played {story.DAYS} days in {player.sent:,} records.")

@@ -1,13 +1,14 @@
 import numpy as np
 import pytest
 
+from bench.cause import audited, causes_found
 from monitor.cause.explain import explain
 from monitor.drift.ripeness import Ripeness
 from monitor.instants import to_datetime
 from monitor.report.drift import Incident
 from monitor.settings import DAY_MS
 from monitor.sums.history import EXECUTION_UNKNOWN, History, Variant
-from simulation.causes import STORIES, audited, causes_found
+from simulation.causes import STORIES
 from simulation.histories import add_forecasts, add_pairs
 
 BLAMED = [name for name, story in STORIES.items() if story.cause != "unexplained"]

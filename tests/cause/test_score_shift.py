@@ -1,6 +1,7 @@
 import pytest
 
-from simulation.score_shifts import QUIET, SHIFTS, days_to_warn, quiet_days_warned
+from bench.cause import days_to_warn, quiet_days_warned
+from simulation.score_shifts import QUIET, SHIFTS
 
 
 @pytest.mark.parametrize("per_day", [7, 5000])

@@ -7,7 +7,7 @@ from datetime import date, timedelta
 
 from confluent_kafka import Producer
 
-from monitor.cli.story import STREAM
+from simulation.story import STREAM
 from tests.records.examples import encoded, outcome, prediction
 from tests.services.support import wait_until
 

@@ -3,9 +3,9 @@
 import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
 
-from monitor.cli.story import STREAM
 from monitor.errors import CalmonError
 from monitor.kafka.admin.state import rebuild
+from simulation.story import STREAM
 from tests.kafka.test_backup import ignore, settings_of
 from tests.kafka.test_cluster_faults import delete_topic, emitted, predict
 from tests.records.examples import outcome, prediction

@@ -2,7 +2,7 @@
 
 import json
 
-from monitor.cli.story import STREAM
+from simulation.story import STREAM
 from tests.records.examples import outcome, prediction
 from tests.services.support import wait_until
 
