@@ -72,9 +72,8 @@ def command(
         from monitor.web.page import render_file
 
         with writing_to(html) as page:
-            page.write(
-                render_file(report, replay.pipeline.history, f"Audit of {Path(log.name).name}").encode(errors="replace")
-            )
+            text = render_file(report, replay.pipeline.histories, f"Audit of {Path(log.name).name}")
+            page.write(text.encode(errors="replace"))
     if as_json:
         click.echo(msgspec.json.format(msgspec.json.encode(report)))
     elif not piped:

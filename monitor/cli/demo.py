@@ -100,7 +100,7 @@ def _save_page(worker: Worker, path: Path, note: str) -> None:
     from monitor.web.page import render_file
 
     try:
-        path.write_text(render_file(worker.report(), worker.history, note), "utf-8")
+        path.write_text(render_file(worker.report(), worker.histories, note), "utf-8")
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from None
 

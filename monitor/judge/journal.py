@@ -24,7 +24,7 @@ class Tracked(Struct, array_like=True, tag=2):
 
 class Published(Struct, array_like=True, tag=3):
     stream: str
-    unpublished_steps: set[int] = set()
+    unpublished_steps: set[int] = set()  # with those of its patch, so a restored judge writes that again
 
 
 class Learned(Struct, array_like=True, tag=4):

@@ -21,6 +21,7 @@ from monitor.judge.stream import Stream
 from monitor.report.drift import Ending, Incident
 from monitor.settings import Settings
 from monitor.storage import wire
+from monitor.sums.periods import Period
 
 _INCIDENT_FORMAT = 1
 
@@ -123,12 +124,15 @@ class Judge:
         self._log(Tracked(name, stream.tracker.saved(), stream.pool))
         return decisions
 
-    def take_unpublished_steps(self, stream: Stream) -> set[int]:
+    def take_outdated_blocks(self, stream: Stream) -> list[Period] | None:
+        """The blocks of its history to publish now, before its patch. None if no step has changed."""
         self.ledger.post()
-        steps, stream.unpublished_steps = stream.unpublished_steps, set()
-        if steps:
-            self._log(Published(stream.name))
-        return steps
+        if not stream.unpublished_steps:
+            return None
+        blocks = stream.patch.add(stream.unpublished_steps, stream.history)
+        stream.unpublished_steps = set()
+        self._log(Published(stream.name, set(stream.patch.steps)))
+        return blocks
 
     def obey(self, order: Order, shard: int, shards: int, now_ms: int) -> Decisions:
         """Carry out an order. `shard` is the one that sent it, if any did, and `shards` is how many there are."""
@@ -253,7 +257,7 @@ class Judge:
         for name, stream in self.streams.items():
             tracked = Tracked(name, stream.tracker.saved(), self._judged_in.get(name, name), stream.changed_from)
             yield _journal(Entered(stream.as_sum_batch(), stream.arrived_ms))
-            yield _journal(tracked, Published(name, stream.unpublished_steps))
+            yield _journal(tracked, Published(name, stream.unpublished_steps | stream.patch.steps))
         for pool, trainer in self._trainers.items():
             yield _journal(Learned(pool, trainer.saved()))
 

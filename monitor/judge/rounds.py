@@ -16,6 +16,7 @@ from monitor.judge.schedule import Round, Schedule, Timing
 from monitor.judge.stream import Stream
 from monitor.report.document import Report, StreamReport
 from monitor.sums.history import FIELDS
+from monitor.sums.periods import Period
 
 _SLICE_SECONDS = 0.5  # of work between commits
 _HEARTBEAT_SECONDS = 20
@@ -37,8 +38,8 @@ class Publisher(Protocol):
     def stream(self, stream: Stream, report: StreamReport | None) -> None:
         """None takes the stream out of the report."""
 
-    def step(self, stream: Stream, step: int) -> None:
-        """This step's sums have changed, or it has none any more."""
+    def history(self, stream: Stream, blocks: list[Period]) -> None:
+        """These blocks of the stream's sums have changed, and so has its patch."""
 
     def header(self, report: Report) -> None:
         """The report without its streams."""
@@ -165,8 +166,8 @@ class Rounds:
                 self._shown[stream.name] = basis
                 report = None if basis == "ended" else stream_report(judge, stream, members, self._now_ms)
                 self._publisher.stream(stream, report)
-            for step in judge.take_unpublished_steps(stream) if due.decides else ():
-                self._publisher.step(stream, step)
+            if due.decides and (blocks := judge.take_outdated_blocks(stream)) is not None:
+                self._publisher.history(stream, blocks)
             yield
 
     def _basis(self, stream: Stream) -> object:

@@ -15,7 +15,7 @@ from monitor.records.rows import Label
 from monitor.report.document import Report
 from monitor.settings import DAY_MS, Settings
 from monitor.sums.history import FIELDS
-from monitor.sums.series import Series
+from monitor.sums.series import HistoriesOf
 
 _STEPS = FIELDS["steps"]
 _WAITING, _WAITING_P, _UNOBSERVED = map(_STEPS.index, ("waiting", "waiting_p", "unobserved"))
@@ -78,16 +78,14 @@ def shortfall(had: StepTotals, relearned: StepTotals, name_of: Callable[[str], s
     return round(sum(lost.values())), days, round((waiting - (new_forecasts - pairs)).total())
 
 
-def from_published(
-    settings: Settings, report: Report, history_of: Callable[[str], Series | None]
-) -> Iterator[SumBatch]:
+def from_published(settings: Settings, report: Report, histories_of: HistoriesOf) -> Iterator[SumBatch]:
     """Sum batches that bring back the counts, and each stream's sums by step and bin, from what the judge published."""
     counts = {name: n for name in report.counts.__struct_fields__ if isinstance(n := getattr(report.counts, name), int)}
     counts |= {f"predictions:{reason}": n for reason, n in report.counts.rejected_predictions.items()}
     counts |= {f"outcomes:{reason}": n for reason, n in report.counts.rejected_outcomes.items()}
     yield SumBatch(counts=counts)
-    for name, published in report.streams.items():
-        if (history := history_of(name)) and published.join.newest_forecast:
+    for (name, published), history in zip(report.streams.items(), histories_of(list(report.streams)), strict=True):
+        if len(history.steps) and published.join.newest_forecast:
             stream = Stream(name, settings)
             first_ms = int(history.by_step()[0][0]) * history.step_ms
             times = published.join.newest_forecast, published.join.newest_outcome

@@ -5,6 +5,7 @@ import numpy as np
 from monitor.drift.incidents import IncidentTracker
 from monitor.join.batches import Activity, Block, SumBatch
 from monitor.join.labels import OTHER, Vocabulary
+from monitor.judge.patch import Patch
 from monitor.records.rows import Label
 from monitor.settings import Settings
 from monitor.stats.scores import COURSE_STEPS, COURSE_WINDOWS, KnownWindows
@@ -27,6 +28,7 @@ class Stream:
         self.arrived_ms = 0  # when the judge last heard of it
         self.changed_from: int | None = None  # the earliest step that changed since the last decision
         self.unpublished_steps: set[int] = set()
+        self.patch = Patch()
         self.needs_room = False  # for new variants
         self.known_windows: KnownWindows = {}
         self._kept_steps = settings.history.keep // settings.time.step

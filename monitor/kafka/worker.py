@@ -9,8 +9,9 @@ import os
 import re
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
+from functools import partial
 from multiprocessing import get_context
 from multiprocessing.connection import Connection
 from threading import Event, Thread
@@ -25,6 +26,7 @@ from monitor.kafka.cluster.tail import Tail
 from monitor.kafka.cluster.topics import Layout, MissingTopicError, ensure_topics, names, partition_counts
 from monitor.kafka.runtime.admission import ensure_start
 from monitor.kafka.runtime.agreement import DisagreementError
+from monitor.kafka.runtime.history import HistoryIndex, fetch_records
 from monitor.kafka.runtime.loop import Context, Loop, Task
 from monitor.kafka.runtime.memory import MemoryTrimmer
 from monitor.kafka.runtime.published import ReportStore
@@ -75,9 +77,12 @@ class Worker:
         if (reached := self._wait_for_cluster(layout)) is None:
             return
         admin, context = reached
+        self._broker_seen_at = time.monotonic()
         self._live.waiting = None
+        if context.layout.trims:  # the demo's broker drops old records, so there the index holds them
+            self._reports.index = HistoryIndex(partial(fetch_records, settings))
         self._pipe.send_bytes(wire.pack((settings.brokers, context.layout, context.start)))
-        self._tasks = [Intake(context), Joining(context, self._reports), Judging(context)]
+        self._tasks = [Intake(context), Joining(context, self._reports), Judging(context, self._reports)]
         self._threads = [_in_background(Loop(task, self.stopping).run, task.name) for task in self._tasks]
         self._threads.append(_in_background(self._follow_reports, "reports"))
         _in_background(lambda: self._probe(admin), "probe")
@@ -140,19 +145,23 @@ class Worker:
     def report(self) -> Report:
         return self._reports.report()
 
-    def history(self, stream: str) -> Series | None:
-        return self._reports.history(stream)
+    def histories(self, streams: Sequence[str]) -> Iterator[Series]:
+        if not self._is_broker_up():
+            raise UnavailableError("the history is read from Kafka, which this worker cannot reach")
+        return self._reports.histories(streams)
 
     def has_report(self) -> bool:
         return self._reports.is_complete
 
     def vitals(self) -> dict[str, Vitals]:
-        broker_up = time.monotonic() - self._broker_seen_at < 3 * _PROBE_SECONDS
         loops = {Live.name: self._live, **{task.name: task.vitals for task in self._tasks}}
-        loops = {name: replace(vitals, broker_up=broker_up) for name, vitals in loops.items()}
+        loops = {name: replace(vitals, broker_up=self._is_broker_up()) for name, vitals in loops.items()}
         if Judging.name in loops:
             loops[Judging.name].restoring |= not self._reports.is_complete
         return loops
+
+    def _is_broker_up(self) -> bool:
+        return time.monotonic() - self._broker_seen_at < 3 * _PROBE_SECONDS
 
     def _follow_reports(self) -> None:
         topics = names(self._settings)

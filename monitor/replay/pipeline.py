@@ -1,6 +1,6 @@
 """The three stages wired together in memory, as an audit runs them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from monitor.arrays import Floats, Ints
 from monitor.calibration.registry import Registry
@@ -60,6 +60,9 @@ class Pipeline:
         report = report_without_streams(judge, now_ms)
         report.streams = dict(sorted(streams.items()))
         return report
+
+    def histories(self, streams: Iterable[str]) -> list[History]:
+        return [self.judge.streams[stream].history for stream in streams]
 
     def history(self, stream: str) -> History | None:
         return self.judge.streams[stream].history if stream in self.judge.streams else None

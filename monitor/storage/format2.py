@@ -54,7 +54,6 @@ class Positions(Struct, array_like=True):
 class Start(Struct):
     generation: int
     epoch: int
-    at_ms: int
     step_ms: int
     shards: int
     predictions: str
@@ -183,6 +182,18 @@ class Journal(Struct, array_like=True):
     entries: list[Entered | Tracked | Published | Learned | Forgotten | StreamNames]
 
 
+# The history topic
+
+
+class StepSums(Struct, array_like=True):
+    steps: ndarray
+    totals: ndarray
+    bin_counts: ndarray
+    bins: ndarray
+    cells: ndarray
+    rolled_up: tuple[int, int]
+
+
 # Backup files
 
 
@@ -211,6 +222,7 @@ SHAPES = format1.SHAPES | {
     "ShardChanges": ShardChanges,
     "SumBatch": SumBatch,
     "Journal": Journal,
+    "StepSums": StepSums,
     "Copy": Copy,
     "Manifest": Manifest,
 }

@@ -20,8 +20,7 @@ def _start(old: format1.Start) -> format2.Start:
     predictions, outcomes, rows, sums = earliest
     return format2.Start(
         generation=old.generation,
-        epoch=0,
-        at_ms=old.at_ms,
+        epoch=old.at_ms,
         step_ms=old.step_ms,
         shards=old.shards,
         predictions=old.predictions,
@@ -77,9 +76,11 @@ def _journal(old: format1.Journal) -> format2.Journal:
     return journal
 
 
-def _step_sums(old: format1.StepSums) -> format1.StepSums:
-    """A step's totals gain a last row, for unobserved forecasts."""
-    return format1.StepSums(old.bins, old.cells, np.concatenate((old.totals, np.zeros((1, old.totals.shape[1])))))
+def _step_sums(old: format1.StepSums) -> format2.StepSums:
+    """A block of one step, with nothing rolled up. Its totals gain a last row, for unobserved forecasts."""
+    totals = np.concatenate((old.totals, [[0.0]]))
+    bin_counts = np.array([len(old.bins)], np.uint8)
+    return format2.StepSums(np.zeros(1, np.int64), totals, bin_counts, old.bins, old.cells, (-(2**62), 1))
 
 
 # By the format that they read, and then by kind of record.

@@ -4,6 +4,8 @@ Scores, the detector and the learner take a series, and know nothing of what it 
 in which it was predicted. Fields other than `pairs` are weighted by the inverse of the join's sampling rate.
 """
 
+from collections.abc import Callable, Iterable, Sequence
+
 import numpy as np
 
 from monitor.arrays import Floats, Ints, Mask
@@ -37,6 +39,9 @@ class Series:
         """The steps that have forecasts, and the `steps` table by field name."""
         steps, values = self.steps.periods(start, stop)
         return steps, dict(zip(STEP_FIELDS, values, strict=True))
+
+
+HistoriesOf = Callable[[Sequence[str]], Iterable[Series]]  # gives the series of the named streams, in order
 
 
 def is_observed(sums: dict[str, Floats]) -> Mask:

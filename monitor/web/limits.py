@@ -10,10 +10,20 @@ from werkzeug.exceptions import ServiceUnavailable
 
 RETRY_SECONDS = 5
 # How many requests of each kind may be in hand, at work or waiting. Each of them holds a thread.
-PLACES = {"scrapes": 8, "pages": 12, "reports": 8, "reports of every stream for a period": 4}
+PLACES = {
+    "scrapes": 8,
+    "pages": 12,
+    "reports": 8,
+    "reports of one stream for a period": 8,
+    "reports of every stream for a period": 4,
+}
 THREADS = sum(PLACES.values()) + 4  # the rest answer probes, and refuse the excess
 IDLE_CONNECTIONS = 100
 CONNECTIONS = 2 * IDLE_CONNECTIONS + THREADS  # at this many, waitress accepts no more
+
+
+def unavailable(message: str) -> ServiceUnavailable:
+    return ServiceUnavailable(message, retry_after=RETRY_SECONDS)
 
 
 class Lane:
@@ -30,8 +40,7 @@ class Lane:
     @contextmanager
     def turn(self) -> Iterator[None]:
         if not self._places.acquire(blocking=False):
-            message = f"this worker has too many requests for {self._kind}; try again shortly"
-            raise ServiceUnavailable(message, retry_after=RETRY_SECONDS)
+            raise unavailable(f"this worker has too many requests for {self._kind}; try again shortly")
         try:
             with self._working:
                 yield

@@ -19,7 +19,7 @@ from monitor.errors import CalmonError, UsageError
 from monitor.report.document import Report
 from monitor.report.vitals import Vitals
 from monitor.settings import Settings
-from monitor.web.limits import CONNECTIONS, THREADS, EvictingChannel, Lane
+from monitor.web.limits import CONNECTIONS, PLACES, THREADS, EvictingChannel, Lane, unavailable
 from monitor.web.metrics import CONTENT_TYPE, Collector
 from monitor.web.status import Worker
 
@@ -77,17 +77,16 @@ def _bind(listen: str) -> socket.socket:
 def create_app(worker: Worker, settings: Settings) -> Flask:
     app = Flask("calmon", static_folder=None)
     collector = Collector(worker, settings)
-    scrapes, pages, reports = Lane("scrapes"), Lane("pages"), Lane("reports")
-    long_reports = Lane("reports of every stream for a period")
+    lanes = {kind: Lane(kind) for kind in PLACES}
 
     @app.get("/")
     def page() -> Response:
         start, end = _period()
         stream, follow = request.args.get("stream") or None, bool(request.args.get("follow"))
-        with pages.turn():
+        with lanes["pages"].turn():
             from monitor.web.page import render_page
 
-            html = render_page(_report(worker), worker.history, stream=stream, start=start, end=end, follow=follow)
+            html = render_page(_report(worker), worker.histories, stream=stream, start=start, end=end, follow=follow)
             return _compressed(Response(html))
 
     @app.get("/api/report")
@@ -96,8 +95,8 @@ def create_app(worker: Worker, settings: Settings) -> Flask:
             raise BadRequest(f"unknown parameter {unknown[0]!r}: use stream, start or end")
         start, end = _period()
         stream = request.args.get("stream")
-        lane = long_reports if (start or end) and not stream else reports
-        with lane.turn():
+        kind = f"reports of {'one' if stream else 'every'} stream for a period" if start or end else "reports"
+        with lanes[kind].turn():
             report = _report(worker)
             if stream:
                 if stream not in report.streams:
@@ -106,12 +105,12 @@ def create_app(worker: Worker, settings: Settings) -> Flask:
             if start or end:
                 from monitor.web.page import report_for_period
 
-                report = report_for_period(report, worker.history, start, end)
+                report = report_for_period(report, worker.histories, start, end)
             return _compressed(Response(msgspec.json.encode(report), mimetype="application/json"))
 
     @app.get("/metrics")
     def metrics() -> Response:
-        with scrapes.turn():
+        with lanes["scrapes"].turn():
             return _compressed(Response(collector.scrape(), content_type=CONTENT_TYPE))
 
     @app.get("/healthz")
@@ -126,6 +125,7 @@ def create_app(worker: Worker, settings: Settings) -> Flask:
 
     app.register_error_handler(HTTPException, _refusal)
     app.register_error_handler(UsageError, lambda error: _refusal(BadRequest(str(error))))
+    app.register_error_handler(CalmonError, lambda error: _refusal(unavailable(str(error))))
     app.after_request(_finish)
     return app
 

@@ -45,7 +45,7 @@ def minutes(keep=f"{KEPT}m", **settings):
 
 
 def sizes(worker):
-    return len(worker.judge.streams["default"].history.steps), len(worker.topics[worker.names.history])
+    return len(worker.judge.streams["default"].history.steps), worker.published_steps()
 
 
 def test_memory_and_the_published_history_stop_growing_and_the_scores_stay_whole():
@@ -61,7 +61,7 @@ def test_memory_and_the_published_history_stop_growing_and_the_scores_stay_whole
     for name in ("n", "positives", "brier", "log_loss", "ece", "slope", "intercept"):
         assert getattr(ours.overall, name) == pytest.approx(getattr(theirs.overall, name)), name
     assert (ours.window, ours.baseline) == (theirs.window, theirs.baseline)
-    assert bounded.reports.history("default").by_step()[1]["n"].sum() == ours.overall.n == 50_000
+    assert bounded.history().by_step()[1]["n"].sum() == ours.overall.n == 50_000
     assert not bounded.incidents
 
 
@@ -98,7 +98,7 @@ def test_a_drift_still_pages_and_keeps_its_baseline_until_it_has_recovered(resto
     ((onset, ended_by),) = [(incident.onset, incident.ended_by) for incident in stream.incidents]
     assert abs((onset - to_datetime(NOW_MS + 600 * MINUTE_MS)).total_seconds()) < 600 and ended_by == "recovery"
     assert len(worker.incidents) == 2 and max(sizes(worker)) <= MOST_STEPS
-    assert worker.reports.history("default").by_step()[1]["n"].sum() == stream.overall.n == 30_000
+    assert worker.history().by_step()[1]["n"].sum() == stream.overall.n == 30_000
 
 
 def test_late_outcomes_count_and_a_period_takes_in_what_it_cuts():
@@ -109,10 +109,10 @@ def test_late_outcomes_count_and_a_period_takes_in_what_it_cuts():
     report = worker.wait(5)
     stream = report.streams["new"]
     assert (stream.overall.n, stream.join.pending) == (800 * 19 + 50, 750)
-    assert len(worker.topics[worker.names.history]) <= MOST_STEPS
+    assert worker.published_steps() <= MOST_STEPS
 
     start, end = (to_datetime(NOW_MS + minute * MINUTE_MS) for minute in (451, 454))
-    window = report_for_period(report, worker.reports.history, start, end).streams["new"].window
+    window = report_for_period(report, worker.reports.histories, start, end).streams["new"].window
 
     assert window.start <= start and window.end >= end
     assert window.n == 19 * (window.end - window.start).total_seconds() / 60 <= 19 * 16
@@ -128,8 +128,8 @@ def test_a_backfill_of_rolled_up_time_joins_its_periods_whenever_the_judge_resta
 
     stream = play(worker, range(2002, 2100))
 
-    assert worker.reports.history("default").by_step()[1]["n"].sum() == stream.overall.n == 23_000
-    assert sizes(worker)[0] == sizes(worker)[1] <= MOST_STEPS
+    assert worker.history().by_step()[1]["n"].sum() == stream.overall.n == 23_000
+    assert sizes(worker)[0] == len(worker.history().steps) and max(sizes(worker)) <= MOST_STEPS
 
 
 @pytest.mark.parametrize(
@@ -181,7 +181,7 @@ def test_a_rebuild_weighs_rolled_up_steps_as_a_whole():
     assert shortfall(had, inputs, str) == (0, 0, 0)
     assert shortfall(had, StepTotals(DAY_MS), str) == (600 * 19, 600, 600)
     salvaged = Ledger(worker.settings)
-    for sum_batch in from_published(worker.settings, worker.reports.report(), worker.reports.history):
+    for sum_batch in from_published(worker.settings, worker.reports.report(), worker.reports.histories):
         salvaged.enter(salvaged.admit(sum_batch), worker.now_ms)
     for ledger in (worker.judge.ledger, salvaged):
         assert not any(fix.blocks for fix in settle_waiting(worker.settings, ledger, [worker.shard.waiting()]))

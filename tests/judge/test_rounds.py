@@ -52,7 +52,7 @@ def test_a_backlog_is_counted_at_once_and_its_steps_are_published_when_it_has_be
 
     worker.join().wait(1)
 
-    assert worker.reports.history("default").by_step()[1]["n"].tolist() == [1]
+    assert worker.history().by_step()[1]["n"].tolist() == [1]
 
 
 def test_an_idle_judge_shows_that_it_is_alive_and_drops_a_stream_that_has_ended():

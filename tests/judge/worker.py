@@ -1,5 +1,6 @@
 """A worker's judge with no broker: time is set by hand, and what it publishes is kept as the topics would keep it."""
 
+from itertools import count
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,10 +12,16 @@ from monitor.join.shard import Shard
 from monitor.judge.judge import Judge
 from monitor.judge.rounds import Clock, Rounds
 from monitor.kafka.cluster.topics import names
+from monitor.kafka.runtime.history import HistoryIndex, StepSums
 from monitor.kafka.runtime.published import ReportStore
 from monitor.kafka.tasks.judging import _Topics
 from monitor.settings import load_settings
+from monitor.storage import wire
 from tests.driver import NOW_MS, decode
+
+
+def message(topic, key, value, offset):
+    return SimpleNamespace(topic=lambda: topic, key=lambda: key, value=lambda: value, offset=lambda: offset)
 
 
 class JudgeOnAClock:
@@ -23,6 +30,9 @@ class JudgeOnAClock:
         self.now_ms, self.cpu_seconds_a_slice = NOW_MS, 0.0
         self.names, self.registry = names(self.settings), Registry()
         self.shard, self.reports = Shard(self.settings), ReportStore(self.settings)
+        self.reports.index = HistoryIndex(self._fetch)
+        self.offsets, self.history_bytes = {}, 0  # of each key of the history topic, and of all that it was sent
+        self._next_offset = count()
         self.topics = {topic: {} for topic in self.names}  # compacted
         self.incidents, self.log, self._cpu_seconds = [], [], 0.0
         self.restart()
@@ -34,7 +44,7 @@ class JudgeOnAClock:
             self.judge.load(record)
         self.judge.loaded()
         clock = Clock(lambda: (self.now_ms - NOW_MS) / 1000, self._use_cpu)
-        self.rounds = Rounds(self.judge, 1, _Topics(self, self.names), clock)
+        self.rounds = Rounds(self.judge, 1, _Topics(self, self.names, self.reports.index), clock)
 
     def join(self, predictions=(), outcomes=(), is_behind=False):
         """Hand the judge the sums of these records."""
@@ -63,7 +73,24 @@ class JudgeOnAClock:
         elif topic == self.names.incidents:
             self.incidents.append(value)
         elif topic in (self.names.reports, self.names.history):
-            self.reports.take(SimpleNamespace(topic=lambda: topic, key=lambda: key, value=lambda: value))
+            offset = next(self._next_offset)
+            if topic == self.names.history:
+                self.offsets[key] = offset
+                self.history_bytes += len(value or b"")
+            self.reports.take(message(topic, key, value, offset))
+
+    def history(self, stream="default"):
+        """As a worker that serves it would read it."""
+        (series,) = self.reports.histories([stream])
+        return series
+
+    def published_steps(self):
+        """How many steps the records of the history topic hold between them."""
+        return sum(len(wire.unpack(value, StepSums).steps) for value in self.topics[self.names.history].values())
+
+    def _fetch(self, keys):
+        assert all(self.offsets[key] == offset for offset, key in keys.items())
+        return {offset: self.topics[self.names.history][key] for offset, key in keys.items()}
 
     def commit_key(self):
         return b"commit"

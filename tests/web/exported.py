@@ -10,6 +10,7 @@ from monitor.report.drift import Decile, Incident
 from monitor.report.notices import Notice
 from monitor.report.scores import Course, Summary
 from monitor.report.vitals import Vitals
+from monitor.sums.series import Series
 
 ONSET = datetime(2026, 3, 1, tzinfo=UTC)
 
@@ -63,8 +64,8 @@ class StagedWorker:
     def report(self):
         return self.published
 
-    def history(self, stream):
-        return None
+    def histories(self, streams):
+        return [Series(86_400_000) for _ in streams]
 
     def has_report(self):
         return self.caught_up

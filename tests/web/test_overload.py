@@ -9,6 +9,7 @@ import httpx
 import pytest
 from msgspec.structs import replace
 
+from monitor.errors import UnavailableError
 from monitor.settings import Settings
 from monitor.web.limits import CONNECTIONS, PLACES, THREADS
 from monitor.web.server import serve
@@ -30,10 +31,11 @@ class HeldWorker(StagedWorker):
         self.released = Event()
         self.held = []
 
-    def history(self, stream):
-        if stream == "held":
-            self.held.append(stream)
+    def histories(self, streams):
+        if "held" in streams:
+            self.held.append(streams)
             self.released.wait()
+        return super().histories(streams)
 
 
 @pytest.fixture
@@ -77,7 +79,7 @@ def statuses(http, *paths):
             "reports of every stream for a period",
             ["/?stream=free", "/api/report?stream=free&end=2026-02-01"],
         ),
-        (ONE_STREAM, "reports", ["/?stream=free"]),
+        (ONE_STREAM, "reports of one stream for a period", ["/?stream=free", "/api/report"]),
         (PAGE, "pages", ["/api/report"]),
     ],
 )
@@ -98,7 +100,7 @@ def test_a_flood_of_one_kind_holds_up_no_other_and_its_excess_is_refused(http, w
 
 def test_probes_and_scrapes_are_answered_with_every_other_queue_full(http, flood):
     flood(EVERY_STREAM, PLACES["reports of every stream for a period"])
-    flood(ONE_STREAM, PLACES["reports"])
+    flood(ONE_STREAM, PLACES["reports of one stream for a period"])
     flood(PAGE, PLACES["pages"])
     assert statuses(http, *ESSENTIAL) == {200}
 
@@ -106,6 +108,17 @@ def test_probes_and_scrapes_are_answered_with_every_other_queue_full(http, flood
 def test_ten_people_who_open_the_page_at_once_all_get_it(http):
     with ThreadPoolExecutor(10) as pool:
         assert {response.status_code for response in pool.map(http.get, ["/?stream=free"] * 10)} == {200}
+
+
+def test_without_kafka_only_what_needs_the_history_is_refused(http, worker):
+    def unreachable(streams):
+        raise UnavailableError("the broker does not answer")
+
+    worker.histories = unreachable
+    assert statuses(http, *ESSENTIAL, "/api/report", "/api/report?stream=free") == {200}
+    for response in map(http.get, (PAGE, ONE_STREAM, EVERY_STREAM)):
+        assert (response.status_code, response.headers["Retry-After"]) == (503, "5")
+        assert "the broker does not answer" in response.text
 
 
 def test_a_request_that_fails_gives_its_place_back(http):

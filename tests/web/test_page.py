@@ -42,7 +42,7 @@ LOWEST_CONTRAST = """() => {
 class ShownWorker:
     def __init__(self, pasts, **fields):
         self.published = report_of({name: stream for name, (stream, _) in pasts.items()}, **fields)
-        self.history = {name: history for name, (_, history) in pasts.items()}.get
+        self.histories = lambda names: [pasts[name][1] for name in names]
 
     def report(self):
         return self.published
@@ -86,7 +86,7 @@ def served(page):
 def saved(page, tmp_path):
     def show(pasts, **fields):
         worker, file = ShownWorker(pasts, **fields), tmp_path / "audit.html"
-        file.write_text(render_file(worker.report(), worker.history, note=ODD), encoding="utf-8")
+        file.write_text(render_file(worker.report(), worker.histories, note=ODD), encoding="utf-8")
         page.goto(file.as_uri())
 
     return show

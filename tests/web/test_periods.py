@@ -13,7 +13,7 @@ from tests.web.pasts import LAST_RIPE, NEW_YEAR, ONSET, calm, day, drifted, repo
 
 
 def during(stream, history, start, end):
-    return report_for_period(report_of({"s": stream}), lambda _: history, start, end).streams["s"]
+    return report_for_period(report_of({"s": stream}), lambda _: [history], start, end).streams["s"]
 
 
 def test_a_period_has_the_scores_of_its_rows():

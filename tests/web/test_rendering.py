@@ -32,14 +32,17 @@ def test_any_history_is_drawn_with_finite_numbers(rows, copies, step_ms, steps):
     start, onset, end = (to_datetime(step * step_ms) for step in steps)
     stream = reported(history, min(steps[2], int(at.max())), incidents=[incident(onset=onset)])
     report = report_of({"s": stream}, step_seconds=step_ms / 1000)
-    for html in (render_file(report, lambda _: history), render_page(report, lambda _: history, start=start, end=end)):
+    for html in (
+        render_file(report, lambda _: [history]),
+        render_page(report, lambda _: [history], start=start, end=end),
+    ):
         assert "Reliability" in html
         assert not re.search(r'\b(nan|inf|None)\b|width="-', html.partition("<body>")[2])
 
 
 def test_a_stray_row_from_1970_does_not_squeeze_the_timeline():
     stream, history = calm(np.r_[0, NEW_YEAR : NEW_YEAR + 700], per_step=20)
-    html = render_page(report_of({"s": stream}), lambda _: history)
+    html = render_page(report_of({"s": stream}), lambda _: [history])
     assert "30 days to a point" in html
 
 
@@ -77,4 +80,4 @@ def test_time_is_labelled_at_round_instants(days, labels):
 def test_an_incident_says_how_it_ended(ended_by, words):
     stream, history = calm(np.arange(NEW_YEAR, NEW_YEAR + 10))
     stream.incidents = [incident(cleared_at=to_datetime((NEW_YEAR + 200) * DAY_MS), ended_by=ended_by)]
-    assert f"2024-07-19, {words}</td>" in render_page(report_of({"s": stream}), lambda _: history)
+    assert f"2024-07-19, {words}</td>" in render_page(report_of({"s": stream}), lambda _: [history])

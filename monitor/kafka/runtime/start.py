@@ -28,8 +28,7 @@ class Start(Struct):
 
     stored_as: ClassVar = "Start"
     generation: int
-    epoch: int  # new at a first start, a rebuild and a restore. The stages start from `origins`, not older positions
-    at_ms: int
+    epoch: int  # when the first start, rebuild or restore was, in ms. Positions of other epochs do not count
     step_ms: int
     shards: int
     predictions: str
@@ -127,11 +126,9 @@ def first_start(settings: Settings, admin: AdminClient, shards: int, ids: dict[s
         "join": places_at(topics.rows, offsets_of(admin, topics.rows, latest=False), ids),
         "judge": places_at(topics.sums, offsets_of(admin, topics.sums, latest=False), ids),
     }
-    now_ms = int(time.time() * 1000)
     return Start(
         generation=0,
-        epoch=now_ms,
-        at_ms=now_ms,
+        epoch=int(time.time() * 1000),
         step_ms=int(settings.time.step),
         shards=shards,
         predictions=predictions,

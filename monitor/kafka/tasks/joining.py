@@ -34,9 +34,7 @@ class Joining(Task):
 
     def take_over(self, session: Session) -> Iterator[None]:
         check_no_gap(session)
-        while not self._reports.is_complete:  # it says which streams are monitored
-            time.sleep(0.05)
-            yield
+        yield from self._reports.wait()  # it says which streams are monitored
         numbers = [number for _, number in session.positions]
         self._logs, self._told = {number: self._logs.get(number) or self._changelog(number) for number in numbers}, {}
         # Other workers' shards may each have filled a whole budget. So each is fitted into its share of this worker's
@@ -87,7 +85,7 @@ class Joining(Task):
     def _changelog(self, number: int) -> Changelog[Shard]:
         partition, source = (self._names.join_changelog, number), (self._names.rows, number)
         return Changelog(
-            OwnTopics(self.context), partition, source, partial(Shard, self.settings, number, self._reports)
+            OwnTopics(self.context), partition, source, partial(Shard, self.settings, number, self._reports.index)
         )
 
     def _note_size(self) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from monitor.calibration.registry import Registry
 from monitor.join.batches import RowBatch, SumBatch
 from monitor.judge.judge import Decisions, Judge, incident_record
+from monitor.judge.patch import blocks_of
 from monitor.judge.rounds import Clock, Rounds
 from monitor.judge.stream import Stream
 from monitor.kafka.cluster.tail import RegistryFeed
@@ -13,11 +14,15 @@ from monitor.kafka.cluster.topics import Names, names
 from monitor.kafka.runtime import published
 from monitor.kafka.runtime.changelog import Changelog
 from monitor.kafka.runtime.gaps import check_calibrators, check_no_gap
+from monitor.kafka.runtime.history import HistoryIndex
 from monitor.kafka.runtime.loop import Context, Task
 from monitor.kafka.runtime.own_topics import OwnTopics
+from monitor.kafka.runtime.published import ReportStore
 from monitor.kafka.runtime.session import Batch, Session
 from monitor.report.document import Report, StreamReport
 from monitor.storage import wire
+from monitor.sums.periods import Period
+from monitor.sums.series import Series
 
 log = logging.getLogger(__name__)
 
@@ -25,8 +30,9 @@ log = logging.getLogger(__name__)
 class Judging(Task):
     name, batch_records, linger_seconds = "judge", 200, 0.1
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, reports: ReportStore) -> None:
         super().__init__(context)
+        self._reports = reports
         self._names = names(self.settings)
         self.topics = [self._names.sums]
         self.watched = [self._names.calibrators]
@@ -53,10 +59,12 @@ class Judging(Task):
         check_no_gap(session)
         check_calibrators(self.settings, self.context.start, session.topic_ids)
         yield from self._feed.catch_up()
+        yield from self._reports.wait()  # it says which records of format 1 are left to replace
         yield from self._log.restore(session)
         judge = self._log.state
         if self._rounds is None or self._rounds.judge is not judge:
-            self._rounds = Rounds(judge, self.context.layout.shards, _Topics(session, self._names), Clock())
+            publisher = _Topics(session, self._names, self._reports.index)
+            self._rounds = Rounds(judge, self.context.layout.shards, publisher, Clock())
         self.vitals.state_bytes = judge.resident_bytes
 
     def step(self, session: Session, batch: Batch, now_ms: int) -> None:
@@ -77,9 +85,10 @@ class Judging(Task):
 class _Topics:
     """Adds the judge's results to a session's next commit."""
 
-    def __init__(self, session: Session, topics: Names) -> None:
+    def __init__(self, session: Session, topics: Names, index: HistoryIndex) -> None:
         self._session = session
         self._topics = topics
+        self._index = index
 
     def decisions(self, decisions: Decisions) -> None:
         send, topics = self._session.send, self._topics
@@ -87,8 +96,9 @@ class _Topics:
             send(topics.calibrators, value, key)
         for gone in decisions.forgotten:
             self.stream(gone, None)
-            for step in gone.unpublished_steps.union(gone.history.by_step()[0].tolist()):
-                send(topics.history, None, published.step_key(gone.name, step))
+            blocks = blocks_of(gone.unpublished_steps.union(gone.history.by_step()[0].tolist()))
+            for key, nothing in self._index.records_of(gone.name, Series(gone.history.step_ms), blocks, None):
+                send(topics.history, nothing, key)
         for shard in decisions.deletion.shards if decisions.deletion else ():
             send(topics.rows, wire.pack(RowBatch(deletion=decisions.deletion)), self._session.commit_key(), shard)
         for stream, incident in decisions.incidents:
@@ -100,9 +110,9 @@ class _Topics:
         record = None if report is None else published.stream_record(report, stream.history)
         self._session.send(self._topics.reports, record, published.stream_key(stream.name))
 
-    def step(self, stream: Stream, step: int) -> None:
-        record = published.step_record(stream.history, step)
-        self._session.send(self._topics.history, record, published.step_key(stream.name, step))
+    def history(self, stream: Stream, blocks: list[Period]) -> None:
+        for key, value in self._index.records_of(stream.name, stream.history, blocks, stream.patch.steps):
+            self._session.send(self._topics.history, value, key)
 
     def header(self, report: Report) -> None:
         self._session.send(self._topics.reports, wire.pack(report), published.HEADER_KEY)

@@ -4,9 +4,10 @@ from datetime import UTC, datetime
 
 from monitor.report.document import Report
 from monitor.report.wording import worst_first
+from monitor.sums.series import HistoriesOf
 from monitor.web.page.markup import MOST_CALENDAR_PERIODS, render
 from monitor.web.page.panel import Panel
-from monitor.web.page.periods import HistoryOf, check_order, report_for_period
+from monitor.web.page.periods import check_order, report_for_period
 
 __all__ = ["render_file", "render_page", "report_for_period"]
 
@@ -18,7 +19,7 @@ CALENDAR_PERIODS_IN_A_FILE = 240  # shared among its streams
 
 def render_page(
     report: Report,
-    history_of: HistoryOf,
+    histories_of: HistoriesOf,
     *,
     stream: str | None = None,
     start: datetime | None = None,
@@ -32,7 +33,7 @@ def render_page(
     check_order(start, end)
     ranked = worst_first(report)
     names = [name for name, _ in ranked[:DRAWN_WHEN_SERVED]] if stream is None else [stream]
-    panels = [Panel(report, name, history_of(name)) for name in names if name in report.streams]
+    panels = _panels(report, histories_of, [name for name in names if name in report.streams])
     for panel in panels:
         if start or end:
             panel.show_period(start, end)
@@ -44,11 +45,15 @@ def render_page(
     )
 
 
-def render_file(report: Report, history_of: HistoryOf, note: str = "") -> str:
+def render_file(report: Report, histories_of: HistoriesOf, note: str = "") -> str:
     """The page as one self-contained file, with its periods drawn in advance. `note` says what the data are."""
     ranked = worst_first(report)
-    panels = [Panel(report, name, history_of(name)) for name, _ in ranked[:DRAWN_IN_A_FILE]]
+    panels = _panels(report, histories_of, [name for name, _ in ranked[:DRAWN_IN_A_FILE]])
     for panel in panels:
         panel.show_usual()
         panel.offer_others(min(MOST_CALENDAR_PERIODS, CALENDAR_PERIODS_IN_A_FILE // len(panels)))
     return render(report=report, ranked=ranked, panels=panels, note=note)
+
+
+def _panels(report: Report, histories_of: HistoriesOf, names: list[str]) -> list[Panel]:
+    return [Panel(report, name, history) for name, history in zip(names, histories_of(names), strict=True)]

@@ -24,9 +24,9 @@ class View(NamedTuple):
 
 
 class Panel:
-    def __init__(self, report: Report, name: str, history: Series | None) -> None:
+    def __init__(self, report: Report, name: str, history: Series) -> None:
         self.name, self.stream = name, report.streams[name]
-        self.past = Past(self.stream, history or Series(round(report.step_seconds * 1000)))
+        self.past = Past(self.stream, history)
         self.has_times = _has_times(report, self.stream)
         self.named = self.past.named_periods() if self.has_times else {}
         self.views: list[View] = []

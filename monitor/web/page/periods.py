@@ -12,10 +12,8 @@ from monitor.report.document import Report, StreamReport
 from monitor.stats.deciles import count_drifting, decile_table
 from monitor.stats.scores import summarise
 from monitor.sums.periods import BASELINE_LAG_STEPS, Period
-from monitor.sums.series import Series
+from monitor.sums.series import HistoriesOf, Series
 from monitor.web.page.axes import month_start
-
-HistoryOf = Callable[[str], Series | None]
 
 
 class Past:
@@ -79,7 +77,9 @@ def check_order(start: datetime | None, end: datetime | None) -> None:
         raise UsageError("start must be before end")
 
 
-def report_for_period(report: Report, history_of: HistoryOf, start: datetime | None, end: datetime | None) -> Report:
+def report_for_period(
+    report: Report, histories_of: HistoriesOf, start: datetime | None, end: datetime | None
+) -> Report:
     """The report with each stream's window, baseline and deciles moved to the ripe steps from `start` up to `end`.
 
     Everything else, such as states, verdicts and counts, still describes the present.
@@ -88,8 +88,8 @@ def report_for_period(report: Report, history_of: HistoryOf, start: datetime | N
     if start is None and end is None:
         return report
     streams = {}
-    for name, stream in report.streams.items():
-        past = Past(stream, history_of(name) or Series(round(report.step_seconds * 1000)))
+    for (name, stream), history in zip(report.streams.items(), histories_of(list(report.streams)), strict=True):
+        past = Past(stream, history)
         period = past.between(start, end).within(past.ripe)
         baseline = Period(*past.history.rolled_up.widened(*period.baseline)) if period.length else period
         deciles = decile_table(past.history, period, baseline)

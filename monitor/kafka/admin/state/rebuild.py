@@ -113,9 +113,9 @@ def carry_out(plan: Plan) -> None:
         raise CalmonError("a worker or another rebuild has run meanwhile, so nothing was changed: run it again")
     start, writer = first_start(settings, found.admin, plan.shards, found.ids), _writer(settings)
     for stream, incident in _open_incidents(found) if plan.relearns or found.has_lost_judge else ():
-        writer.send(topics.incidents, incident_record(stream, ended(incident, "rebuild", start.at_ms)), stream.encode())
+        writer.send(topics.incidents, incident_record(stream, ended(incident, "rebuild", start.epoch)), stream.encode())
     if found.has_lost_calibrators:
-        for key, value in found.judge.lost_calibrators(read_registry(settings, None), start.at_ms):
+        for key, value in found.judge.lost_calibrators(read_registry(settings, None), start.epoch):
             writer.send(topics.calibrators, value, key)
     start = _relearning(plan, start) if plan.relearns else _keeping(plan, start, writer)
     start = replace(start, generation=found.start.generation + 1, unfinished="rebuild")
@@ -203,7 +203,7 @@ def _keeping(plan: Plan, start: Start, writer: Writer) -> Start:
         _requeue(found, origins, source, first, writer)
     if any(topic == topics.rows for topic, _ in found.broken_queues):
         for shard in range(plan.shards):
-            writer.send(topics.rows, wire.pack(RowBatch(outcomes_lost_until_ms=start.at_ms)), partition=shard)
+            writer.send(topics.rows, wire.pack(RowBatch(outcomes_lost_until_ms=start.epoch)), partition=shard)
     if found.broken_queues or found.has_lost_places:  # a deletion or its answer may have been among what is lost
         for deletion in found.judge.ledger.names.deletions.values():
             for shard in deletion.shards:

@@ -129,7 +129,7 @@ def _load_judge(found: Survey) -> None:
     judge = _load(found, "judge", source, (topics.judge_changelog, 0), new)
     if judge is None:
         with suppress(StoredDataError):
-            found.salvaged = list(from_published(settings, found.report, reports.history))
+            found.salvaged = list(from_published(settings, found.report, reports.histories))
     found.judge = judge or new()
     for sum_batch in chain(found.salvaged, _check_queue(found, "judge", source, SumBatch)):
         if not sum_batch.order:
