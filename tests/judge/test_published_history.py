@@ -118,7 +118,7 @@ def test_format_1_reads_whole_before_while_and_after_blocks_replace_it():
         assert sum(key.endswith(f"/{name}".encode()) for key in worker.topics[topic]) == len(blocks) + 1
 
 
-@pytest.mark.parametrize("step", ["1m", "1d"])
+@pytest.mark.parametrize("step", ["1m", "1h"])
 def test_a_serving_workers_memory_is_flat_beyond_history_keep(step):
     worker = JudgeOnAClock(time__step=step, history__keep=f"200{step[1]}", calibration__method="none")
     messages = recorded(worker)
