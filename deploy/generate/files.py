@@ -1,9 +1,9 @@
 """What each generated file should hold."""
 
-import json
 from pathlib import Path
 from typing import Any
 
+import orjson
 import yaml
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 
@@ -41,7 +41,8 @@ def _yaml(document: dict[str, Any]) -> str:
 
 
 def _json(dashboard: object) -> str:
-    return json.dumps(dashboard, cls=JSONEncoder, indent=2, sort_keys=True, ensure_ascii=False) + "\n"
+    layout = orjson.OPT_INDENT_2 | orjson.OPT_SORT_KEYS | orjson.OPT_APPEND_NEWLINE
+    return orjson.dumps(dashboard, JSONEncoder().default, layout).decode()
 
 
 def _metric_tables() -> str:

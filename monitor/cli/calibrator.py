@@ -2,21 +2,17 @@
 
 import getpass
 import time
-from collections.abc import Callable
 from difflib import get_close_matches
 from pathlib import Path
 
 import click
-import msgspec
-from rich.console import Console
-from rich.table import Column, Table
 
-from monitor.calibration.audit_log import PoolListing, Version, listing, version_of
+from monitor.calibration.audit_log import PoolListing, listing, version_of
 from monitor.calibration.orders import Order, order
 from monitor.calibration.registry import Event
 from monitor.calibration.table import Curve, load_calibrator, save_calibrator
-from monitor.cli.options import KAFKA, Command, with_settings
-from monitor.cli.terminal import plain
+from monitor.cli.options import KAFKA, with_settings
+from monitor.cli.printing import json_option, plain, print_json, print_table
 from monitor.errors import CalmonError
 from monitor.kafka.admin.registry import ensure_registry, publish_event, read_registry
 from monitor.kafka.runtime.published import read_report
@@ -26,7 +22,6 @@ from monitor.settings import Settings
 _SHOWN_RAW = (0, 0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 1)
 _pool = click.argument("pool")
 _version = click.argument("version", type=click.IntRange(0), required=False)
-_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _by = click.option("--by", metavar="NAME", help="Who to record in the audit log.  [default: your login name]")
 
 
@@ -37,7 +32,7 @@ def command() -> None:
 
 @command.command("list")
 @click.argument("pool", required=False)
-@_json
+@json_option
 @with_settings(*KAFKA)
 def list_versions(settings: Settings, pool: str | None, as_json: bool) -> None:
     """A pool's audit log, or what every pool serves."""
@@ -46,7 +41,7 @@ def list_versions(settings: Settings, pool: str | None, as_json: bool) -> None:
         _check_in_use(settings, pool)
     pools = [listing(name, registry.log(name)) for name in (sorted(registry.pools) if pool is None else [pool])]
     if as_json:
-        _print_json(pools if pool is None else pools[0])
+        print_json(pools if pool is None else pools[0])
         return
     if pool is not None and pools[0].history:
         _print_history(pools[0].history, pools[0].version)
@@ -60,7 +55,7 @@ def list_versions(settings: Settings, pool: str | None, as_json: bool) -> None:
 @_pool
 @_version
 @click.option("--save", type=Path, metavar="FILE", help="Write the table for `import` or monitor.load_calibrator.")
-@_json
+@json_option
 @with_settings(*KAFKA)
 def show(settings: Settings, pool: str, version: int | None, save: Path | None, as_json: bool) -> None:
     """One version's table and evidence. By default, the one being served."""
@@ -70,14 +65,12 @@ def show(settings: Settings, pool: str, version: int | None, save: Path | None, 
     if save:
         save_calibrator(table, save)
     if as_json:
-        _print_json(shown)
+        print_json(shown)
         return
     if shown.history:
         _print_history(shown.history, log.version)
-    points = Table(Column("raw", justify="right"), Column("calibrated", justify="right"), box=None, pad_edge=False)
-    for raw in _SHOWN_RAW:
-        points.add_row(f"{raw:.2f}", f"{table(float(raw)):.4f}")
-    _console().print(points)
+    headings = ("raw", "calibrated")
+    print_table(headings, [(f"{raw:.2f}", f"{table(float(raw)):.4f}") for raw in _SHOWN_RAW], numeric=headings)
     _print_standing(listing(pool, log))
 
 
@@ -86,7 +79,7 @@ def show(settings: Settings, pool: str, version: int | None, save: Path | None, 
 @click.argument("file", type=Path)
 @click.option("--promote", is_flag=True, help="Serve it at once, and pin it.")
 @_by
-@_json
+@json_option
 @with_settings(*KAFKA)
 def import_table(settings: Settings, pool: str, file: Path, promote: bool, by: str | None, as_json: bool) -> None:
     """Add {"raw": [...], "calibrated": [...]} as a new version. It is linear between its points."""
@@ -99,7 +92,12 @@ def import_table(settings: Settings, pool: str, file: Path, promote: bool, by: s
     _check_in_use(settings, pool)
 
 
-def _order_command(action: Order, help_text: str, *decorators: Callable[[Command], Command]) -> None:
+def _order_command(action: Order, help_text: str) -> click.Command:
+    @command.command(action, help=help_text)
+    @_pool
+    @_by
+    @json_option
+    @with_settings(*KAFKA)
     def give(settings: Settings, pool: str, by: str | None, as_json: bool, version: int | None = None) -> None:
         log = read_registry(settings, pool).log(pool)
         try:
@@ -107,15 +105,12 @@ def _order_command(action: Order, help_text: str, *decorators: Callable[[Command
         finally:  # the order does not wait for the report, and a refused one is often a mistyped name
             _check_in_use(settings, pool)
 
-    decorated: Command = give
-    for decorator in reversed((_pool, *decorators, _by, _json, with_settings(*KAFKA))):
-        decorated = decorator(decorated)
-    command.command(action, help=help_text)(decorated)
+    return give
 
 
-_order_command("promote", "Serve a version, by default the newest. This is how a proposal is approved.", _version)
-_order_command("rollback", "Serve an earlier version, and pin it. By default, the one served before.", _version)
-_order_command("pin", "Keep automatic refits from replacing a version. By default, the one being served.", _version)
+_version(_order_command("promote", "Serve a version, by default the newest. This is how a proposal is approved."))
+_version(_order_command("rollback", "Serve an earlier version, and pin it. By default, the one served before."))
+_version(_order_command("pin", "Keep automatic refits from replacing a version. By default, the one being served."))
 _order_command("unpin", "Resume automatic refits. The pinned version is served until one beats it.")
 
 
@@ -124,12 +119,11 @@ def _publish(settings: Settings, pool: str, event: Event, as_json: bool) -> None
     version = next(number for number, _, stored in log.events() if stored == event)
     shown, _ = version_of(pool, log, version)
     if as_json:
-        _print_json(shown)
+        print_json(shown)
         return
     if event.action == "import":
-        click.echo(
-            f"Imported as version {version}." + ("" if event.serve else " `calmon calibrator promote` serves it.")
-        )
+        advice = "" if event.serve else " `calmon calibrator promote` serves it."
+        click.echo(f"Imported as version {version}.{advice}")
     _print_standing(listing(pool, log))
 
 
@@ -156,39 +150,27 @@ def _login() -> str:
         return "operator"
 
 
-def _console() -> Console:
-    return Console(highlight=False, width=None if Console().is_terminal else 200)
-
-
-def _print_json(document: PoolListing | Version | list[PoolListing]) -> None:
-    click.echo(msgspec.json.format(msgspec.json.encode(document)))
-
-
 def _print_standing(pool: PoolListing) -> None:
-    text = f"Pool {pool.pool} serves " + (
-        f"version {pool.version}" if pool.version else "raw probabilities (version 0)"
-    )
-    if pool.pinned:
-        text += ", pinned until `calmon calibrator unpin`"
-    if pool.awaiting_approval:
-        text += f"; version {pool.newest} has not been promoted"
-    _console().print(plain(text + "."), soft_wrap=True)
+    served = f"version {pool.version}" if pool.version else "raw probabilities (version 0)"
+    pinned = ", pinned until `calmon calibrator unpin`" if pool.pinned else ""
+    waiting = f"; version {pool.newest} has not been promoted" if pool.awaiting_approval else ""
+    click.echo(f"Pool {plain(pool.pool)} serves {served}{pinned}{waiting}.")
 
 
 def _print_history(history: list[Promotion], served: int) -> None:
-    numbers = (Column(heading, justify="right") for heading in ("held-out pairs", "Brier", "raw Brier"))
-    table = Table("version", "time (UTC)", "action", "method", "by", "fitted on", *numbers, "flips", box=None)
-    for entry in history:
-        cells = (
+    numeric = ("held-out pairs", "Brier", "raw Brier")
+    rows = [
+        (
             f"{entry.version}{' *' if entry.version == served else ''}",
             f"{entry.at:%Y-%m-%d %H:%M}",
             entry.action,
-            entry.method,
-            entry.by + ("" if entry.promoted_by else " (not served)"),
+            plain(entry.method),
+            plain(entry.by) + ("" if entry.promoted_by else " (not served)"),
             f"{entry.data_start:%Y-%m-%d} to {entry.data_end:%Y-%m-%d}" if entry.data_start else "",
             f"{entry.held_out_pairs:,}" if entry.held_out_pairs else "",
             *("" if brier is None else f"{brier:.4f}" for brier in (entry.held_out_brier, entry.held_out_raw_brier)),
             ", ".join(f"{count:,} at {threshold}" for threshold, count in entry.flips.items()),
         )
-        table.add_row(*map(plain, cells))
-    _console().print(table)
+        for entry in history
+    ]
+    print_table(("version", "time (UTC)", "action", "method", "by", "fitted on", *numeric, "flips"), rows, numeric)

@@ -1,5 +1,6 @@
-"""`calmon demo`"""
+"""`calmon demo` and `calmon feed`: playing the simulated story, into an embedded broker or into a cluster."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator
 from itertools import chain, islice
@@ -8,14 +9,16 @@ from typing import NamedTuple
 
 import click
 from msgspec.structs import replace
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn
 
-from monitor.cli.options import with_settings
+from monitor.cli.options import KAFKA, TOPICS, with_settings
+from monitor.cli.printing import plain
+from monitor.cli.progress import showing_progress
 from monitor.cli.run import serving
-from monitor.cli.terminal import plain, print_report
-from monitor.errors import CalmonError, UsageError
+from monitor.cli.terminal import print_report
+from monitor.errors import CalmonError
 from monitor.kafka.admin.player import Cue, EmbeddedBroker, Player
+from monitor.kafka.admin.transfer import create_inputs
+from monitor.kafka.cluster.clients import connect
 from monitor.kafka.worker import Worker
 from monitor.logs import configure_logging
 from monitor.records.fields import BACKFILL_HEADER
@@ -56,26 +59,44 @@ def command(
     if file is None:
         settings = replace(settings, fields={}, probability=Settings().probability)
     configure_logging(settings, "warning" if settings.log.level == "info" else None)
-    console = Console(stderr=True, highlight=False)
     with serving(settings) as (worker, url):
         scenes = _file_scenes(settings, file, outcomes_file, seconds) if file else _story_scenes(settings, seconds)
         first = list(islice(scenes, 1))  # a bad file is refused before anything starts
         note = f"A replay of {file.name}." if file else story.INTRODUCTION
-        console.print(plain(note + ("" if once else f" Watch it at {url}/?follow=1")))
+        _tell(note + ("" if once else f" Watch it at {url}/?follow=1"))
         broker = EmbeddedBroker(settings)
         worker.start(broker.address, broker.layout)
         player = Player(replace(settings, brokers=broker.address, kafka={}))
-        _Show(worker, player, console).run(chain(first, scenes), None if file else story.DAYS)
+        _Show(worker, player).run(chain(first, scenes), 0 if file else story.DAYS)
         if worker.stopping.is_set():
             return
         print_report(worker.report())
         if html:
             _save_page(worker, html, note)
-            console.print(plain(f"The page is saved as {html.resolve().as_uri()}"))
+            _tell(f"The page is saved as {html.resolve().as_uri()}")
         if not once:
-            console.print(f"The page is at {url}  (Ctrl-C stops the demo)")
+            _tell(f"The page is at {url}  (Ctrl-C stops the demo)")
         while not once and not worker.stopping.is_set():
             worker.supervise(0.5)
+
+
+@click.command()
+@click.option("--seconds", default=600.0, show_default=True, help="How long the playing takes.")
+@with_settings(*KAFKA, *TOPICS[:2])
+def feed(settings: Settings, seconds: float) -> None:
+    """Play the demo's simulated story into a cluster. It makes dashboards and alerts move: not for production."""
+    create_inputs(settings, connect(settings))
+    click.echo(story.INTRODUCTION)
+    player = Player(settings)
+    began = time.monotonic()
+    for scene in _story_scenes(settings, seconds):
+        player.play(scene.cues)
+        time.sleep(max(0.0, began + scene.due_seconds - time.monotonic()))
+    click.echo(f"Played {story.DAYS} days in {player.sent:,} records.")
+
+
+def _tell(text: str) -> None:
+    print(plain(text), file=sys.stderr)  # while there is a progress bar, this goes above it
 
 
 def _story_scenes(settings: Settings, seconds: float) -> Iterator[Scene]:
@@ -97,32 +118,32 @@ def _file_scenes(settings: Settings, file: Path, outcomes: Path | None, seconds:
 
 
 def _save_page(worker: Worker, path: Path, note: str) -> None:
+    from monitor.files.writing import writing_to
     from monitor.web.page import render_file
 
-    try:
-        path.write_text(render_file(worker.report(), worker.histories, note), "utf-8")
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+    with writing_to(path) as page:
+        page.write(render_file(worker.report(), worker.histories, note).encode(errors="replace"))
 
 
 class _Show:
     """Plays scenes at the pace that the worker can follow, and tells what it finds as it goes."""
 
-    def __init__(self, worker: Worker, player: Player, console: Console) -> None:
-        self._worker, self._player, self._console = worker, player, console
+    def __init__(self, worker: Worker, player: Player) -> None:
+        self._worker = worker
+        self._player = player
         self._told: set[str] = set()
 
-    def run(self, scenes: Iterator[Scene], total: int | None) -> None:
-        worker, columns = self._worker, (BarColumn(), TextColumn("{task.description}"))
-        with Progress(*columns, console=self._console, transient=True) as progress:
-            bar = progress.add_task("starting the worker", total=total)
+    def run(self, scenes: Iterator[Scene], scene_count: int) -> None:
+        """`scene_count` is 0 where it is not known."""
+        worker = self._worker
+        with showing_progress("starting the worker") as show:
             self._wait_until(lambda: all(vitals.joined_group for vitals in worker.vitals().values()))
             began = time.monotonic()
-            for scene in scenes:
+            for played, scene in enumerate(scenes, 1):
                 self._player.play(scene.cues)
                 self._wait_until(lambda s=scene: time.monotonic() >= began + s.due_seconds)
                 self._wait_until(lambda s=scene: self._uncounted() < s.most_ahead)
-                progress.update(bar, advance=1, description=f"{worker.report().counts.joined:,} pairs joined")
+                show("Playing", played, scene_count, f"{worker.report().counts.joined:,} pairs joined")
                 if worker.stopping.is_set():
                     return
             self._wait_until(lambda: self._uncounted() <= 0)
@@ -155,4 +176,4 @@ class _Show:
             for line in (f"{name} {text}" for text, is_so in news.items() if is_so):
                 if line not in self._told:
                     self._told.add(line)
-                    self._console.print(plain(f"{stream.join.newest_forecast:%Y-%m-%d}  {line}"))
+                    _tell(f"{stream.join.newest_forecast:%Y-%m-%d}  {line}")

@@ -28,6 +28,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
 _FIELD_HELP = f"Where a role is found, as in probability=score. The roles: {', '.join(DEFAULT_FIELDS)}."
 KAFKA = ("brokers", "name")
 TOPICS = ("predictions", "outcomes", "output")
+WORKER = (*KAFKA, *TOPICS, "no_output", "emit_from")
 
 
 def with_settings(*flags: str) -> Callable[[Command], Command]:
@@ -35,26 +36,17 @@ def with_settings(*flags: str) -> Callable[[Command], Command]:
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
-        def run(config: Path | None, assignments: dict[str, str], mappings: Iterable[str], **arguments: Any) -> Any:
-            overrides: dict[str, object] = {**assignments}
-            for role, source in name_value_pairs("--field", mappings).items():
-                overrides[f"fields.{role}"] = source
-            overrides |= {flag: value for flag in flags if (value := arguments.pop(flag)) is not None}
-            settings = load_settings(overrides, os.environ, config)
+        def run(config: Path | None, assignments: dict[str, str], mappings: dict[str, str], **arguments: Any) -> Any:
+            fields = {f"fields.{role}": source for role, source in mappings.items()}
+            flagged = {flag: value for flag in flags if (value := arguments.pop(flag)) is not None}
+            settings = load_settings(assignments | fields | flagged, os.environ, config)
             with keeping_secrets(settings):
                 return command(settings=settings, **arguments)
 
         options = [
             *(click.option("--" + flag.replace("_", "-"), **_FLAGS[flag]) for flag in flags),
-            click.option("--field", "mappings", multiple=True, metavar="ROLE=SOURCE", help=_FIELD_HELP),
-            click.option(
-                "--set",
-                "assignments",
-                multiple=True,
-                metavar="SECTION.KEY=VALUE",
-                help="Any setting, as in join.horizon=5d.",
-                callback=lambda _, __, texts: name_value_pairs("--set", texts),  # before click echoes a stray word
-            ),
+            pairs_option("--field", "mappings", "ROLE=SOURCE", _FIELD_HELP),
+            pairs_option("--set", "assignments", "SECTION.KEY=VALUE", "Any setting, as in join.horizon=5d."),
             click.option("--config", type=Path, envvar="CALMON_CONFIG", metavar="FILE", help="Settings in TOML."),
         ]
         decorated: Command = run
@@ -63,6 +55,12 @@ def with_settings(*flags: str) -> Callable[[Command], Command]:
         return decorated
 
     return decorate
+
+
+def pairs_option(flag: str, name: str, metavar: str, help_text: str) -> Callable[[Command], Command]:
+    """A flag that takes NAME=VALUE any number of times. It is checked before click can echo a stray secret."""
+    option = functools.partial(click.option, flag, name, multiple=True, metavar=metavar, help=help_text)
+    return option(callback=lambda _, __, texts: name_value_pairs(flag, texts))
 
 
 def name_value_pairs(flag: str, texts: Iterable[str]) -> dict[str, str]:

@@ -1,33 +1,29 @@
 """`calmon retest`: environment, provider or prompt?"""
 
 import hashlib
-import json
 import os
-import sys
-import time
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import click
-import msgspec
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
+import orjson
 
-from monitor.cli.options import name_value_pairs, with_settings
+from monitor.cli.options import pairs_option, with_settings
+from monitor.cli.printing import json_option, print_json
+from monitor.cli.progress import showing_progress
 from monitor.errors import CalmonError, UsageError
 from monitor.report.wording import plural
 from monitor.retest.answers import AnswerReader
 from monitor.retest.asking import Asker
-from monitor.retest.collect import Collected, collect
+from monitor.retest.collect import collect
 from monitor.retest.command import Command
+from monitor.retest.endpoint import Endpoint
 from monitor.retest.fixtures import read_fixtures
 from monitor.retest.journal import Journal
 from monitor.retest.result import Result, conclude
 from monitor.settings import Settings
 
-SECONDS_BETWEEN_LINES = 10  # of progress, where there is no terminal to draw a bar in
 MEASURES = {"level": "mean confidence", "spread": "spread of confidence", "brier": "Brier score"}
 
 
@@ -39,7 +35,7 @@ MEASURES = {"level": "mean confidence", "spread": "spread of confidence", "brier
 @click.option("--prompt", type=Path, metavar="FILE", help="Today's system prompt, or a template with {input} in it.")
 @click.option("--prompt-hash", metavar="HASH", help="Today's prompt hash.  [default: the SHA-256 of --prompt]")
 @click.option("--logprobs", is_flag=True, help="Read candidate tokens' log-probabilities, not a stated confidence.")
-@click.option("--param", "parameters", multiple=True, metavar="NAME=JSON", help="Added to requests: temperature=0.")
+@pairs_option("--param", "parameters", "NAME=JSON", "Added to requests: temperature=0.")
 @click.option("--api-key-env", default="OPENAI_API_KEY", show_default=True, metavar="NAME", help="Holds the key.")
 @click.option("--pattern", metavar="REGEX", help="Finds the confidence in an answer, as its one group.")
 @click.option("--input-field", default="input", show_default=True, metavar="NAME", help="The fixtures' input.")
@@ -47,7 +43,7 @@ MEASURES = {"level": "mean confidence", "spread": "spread of confidence", "brier
 @click.option("--retries", type=click.IntRange(0, 20), default=4, show_default=True, help="For each input.")
 @click.option("--timeout", type=click.FloatRange(0.01, 86_400), default=120, show_default=True, help="Seconds a try.")
 @click.option("--answers", type=Path, metavar="FILE", help="Keep the answers here, and resume from it.")
-@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+@json_option
 @with_settings()
 def command(settings: Settings, path: str, answers: Path | None, as_json: bool, **options: Any) -> None:
     """Tell whether the environment, provider or prompt changed.
@@ -64,9 +60,9 @@ def command(settings: Settings, path: str, answers: Path | None, as_json: bool, 
         journal = Journal(answers or Path(f"{'stdin' if path == '-' else Path(path).name}.retest.jsonl"))
         finished = False
         try:
-            with closing(journal), _progress(len(fixtures)) as show:
+            with closing(journal), showing_progress("Retesting") as show:
                 pace = {name: options[name] for name in ("concurrency", "retries")}
-                collected = collect(fixtures, asker, reader, journal, on_progress=show, **pace)
+                collected = collect(fixtures, asker, reader, journal, show_progress=show, **pace)
             result = conclude(fixtures, rejected, collected, prompt_now, whole_prompts=bool(options["endpoint"]))
             finished = not result.failed.count and not result.not_asked
         except KeyboardInterrupt:
@@ -75,7 +71,10 @@ def command(settings: Settings, path: str, answers: Path | None, as_json: bool, 
             # Left behind, the answers of a finished run would stand in for the model's at the next.
             if not answers and (finished or not journal.answers):
                 journal.path.unlink(missing_ok=True)
-    click.echo(msgspec.json.format(msgspec.json.encode(result)).decode() if as_json else _as_text(result))
+    if as_json:
+        print_json(result)
+    else:
+        click.echo(_as_text(result))
     if not finished:
         missing = plural(result.failed.count + result.not_asked, "fixture")
         unread = result.unparsable.count > result.failed.count and not result.comparison.n
@@ -99,9 +98,7 @@ def _asker(settings: Settings, template: str | None, options: dict[str, Any]) ->
         return Command(options["program"], options["timeout"])
     if not options["model"]:
         raise UsageError("--endpoint needs --model")
-    from monitor.retest.endpoint import Endpoint  # httpx is slow to import
-
-    parameters = {name: _json_value(text) for name, text in name_value_pairs("--param", options["parameters"]).items()}
+    parameters = {name: _json_value(text) for name, text in options["parameters"].items()}
     tokens = settings.probability.positive_tokens + settings.probability.negative_tokens
     return Endpoint(
         options["endpoint"],
@@ -115,28 +112,9 @@ def _asker(settings: Settings, template: str | None, options: dict[str, Any]) ->
 
 def _json_value(text: str) -> Any:
     try:
-        return json.loads(text, parse_constant=str)
+        return orjson.loads(text)
     except ValueError:
         return text
-
-
-@contextmanager
-def _progress(total: int) -> Iterator[Callable[[Collected], None]]:
-    on_terminal, line_due = sys.stderr.isatty(), 0.0
-    columns = *Progress.get_default_columns(), MofNCompleteColumn()
-    with Progress(*columns, console=Console(stderr=True), transient=True, disable=not on_terminal) as bar:
-        task = bar.add_task("", total=total)
-
-        def show(so_far: Collected) -> None:
-            nonlocal line_due
-            done = len(so_far.answers) + len(so_far.unparsable) + len(so_far.failed)
-            mishaps = f"{len(so_far.unparsable):,} unparsable, {len(so_far.failed):,} failed"
-            bar.update(task, completed=done, description=f"Retesting ({mishaps})")
-            if not on_terminal and (time.monotonic() >= line_due or done == total):
-                line_due = time.monotonic() + SECONDS_BETWEEN_LINES
-                click.echo(f"Retested {done:,} of {total:,} ({mishaps})", err=True)
-
-        yield show
 
 
 def _as_text(result: Result) -> str:

@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 
 import click
 
-from monitor.cli.options import KAFKA, TOPICS, with_settings
+from monitor.cli.options import WORKER, with_settings
 from monitor.kafka.worker import Worker
 from monitor.logs import configure_logging
 from monitor.records.fields import SIDES
@@ -32,7 +32,7 @@ def serving(settings: Settings) -> Iterator[tuple[Worker, str]]:
 
 
 @click.command()
-@with_settings(*KAFKA, *TOPICS, "no_output", "emit_from", "listen")
+@with_settings(*WORKER, "listen")
 def command(settings: Settings) -> None:
     """Run a worker. Start more with the same name to scale."""
     configure_logging(settings)

@@ -6,6 +6,7 @@ import click
 import msgspec
 
 from monitor.cli.options import KAFKA, with_settings
+from monitor.cli.terminal import print_report
 from monitor.kafka.runtime.published import read_report
 from monitor.report.vitals import STUCK_AFTER_SECONDS
 from monitor.report.wording import moment
@@ -21,10 +22,7 @@ def command(settings: Settings, as_json: bool) -> None:
     if as_json:
         click.echo(msgspec.json.encode(report))
     else:
-        from monitor.cli.terminal import print_report
-
         print_report(report)
     if report.generated_at and time.time() - report.generated_at.timestamp() > STUCK_AFTER_SECONDS:
-        click.echo(
-            f"Out of date: the judge last reported at {moment(report.generated_at)}. Is a worker running?", err=True
-        )
+        last = moment(report.generated_at)
+        click.echo(f"Out of date: the judge last reported at {last}. Is a worker running?", err=True)

@@ -1,14 +1,12 @@
-"""`calmon stream`"""
+"""`calmon stream` and `calmon accept`: the list of streams, and orders about them."""
 
 from typing import Any
 
 import click
 import msgspec
-from rich.console import Console
-from rich.table import Column, Table
 
 from monitor.cli.options import KAFKA, with_settings
-from monitor.cli.terminal import UNWRAPPED, plain
+from monitor.cli.printing import json_option, plain, print_table
 from monitor.errors import UsageError
 from monitor.join.batches import Order
 from monitor.join.labels import OTHER
@@ -31,7 +29,7 @@ def command() -> None:
 
 @command.command("list")
 @click.argument("pattern", default="*")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @with_settings(*KAFKA)
 def list_streams(settings: Settings, pattern: str, as_json: bool) -> None:
     """The streams, or those that match a PATTERN such as 'test-*'."""
@@ -49,13 +47,11 @@ def list_streams(settings: Settings, pattern: str, as_json: bool) -> None:
     if as_json:
         click.echo(msgspec.json.encode(rows))
         return
-    counts = (Column(heading, justify="right") for heading in ("pairs", "pending"))
-    table = Table(Column("stream", overflow="fold"), "state", *counts, "newest forecast", "pool", box=None)
-    for name, state, pairs, pending, newest, pool in map(dict.values, rows):
-        table.add_row(plain(name), label(state), number(pairs), number(pending), moment(newest), plain(pool))
-    console = Console(highlight=False)
-    console.width = console.width if console.is_terminal else UNWRAPPED
-    console.print(table)
+    cells = [
+        (plain(name), label(state), number(pairs), number(pending), moment(newest), plain(pool))
+        for name, state, pairs, pending, newest, pool in map(dict.values, rows)
+    ]
+    print_table(("stream", "state", "pairs", "pending", "newest forecast", "pool"), cells, ("pairs", "pending"))
 
 
 @command.command()
@@ -95,7 +91,7 @@ def rename(settings: Settings, old: str, new: str) -> None:
 
     Any sums that NEW has already are added to them, and later forecasts that name OLD count for NEW.
     """
-    find_stream(read_report(settings), old)
+    _find_stream(read_report(settings), old)
     if (name := text_of(new)) in ("", old, OTHER):
         raise UsageError(f"{new!r} cannot be the new name of {old!r}")
     send_order(settings, Order("rename", old, name))
@@ -103,7 +99,22 @@ def rename(settings: Settings, old: str, new: str) -> None:
     click.echo("Renamed." if is_done else _QUEUED)
 
 
-def find_stream(report: Report, name: str) -> StreamReport:
+@click.command()
+@click.argument("stream")
+@with_settings(*KAFKA)
+def accept(settings: Settings, stream: str) -> None:
+    """Take a stream's present behaviour as its new baseline. This ends its incident."""
+    found = _find_stream(read_report(settings), stream)
+    send_order(settings, Order("accept", stream))
+    if found.open_incident is None:
+        click.echo("Sent. No incident was open; the baseline moves as soon as a worker reads this.")
+    elif report_shows(settings, lambda report: stream in report.streams and not report.streams[stream].open_incident):
+        click.echo("Accepted. The incident has ended.")
+    else:
+        click.echo("Sent. The incident ends as soon as a worker reads this; none has yet.")
+
+
+def _find_stream(report: Report, name: str) -> StreamReport:
     if name not in report.streams:
         raise UsageError(f"there is no stream {name!r}; calmon stream list shows {len(report.streams):,}")
     return report.streams[name]

@@ -7,11 +7,15 @@ EXCERPT_LENGTH = 200
 
 
 class NoAnswer(Exception):
-    """One input got no answer. `again_in` is None where trying again cannot help, else the least wait in seconds."""
+    """One input got no answer, and trying again cannot help."""
 
-    def __init__(self, reason: str, again_in: float | None = 0.0) -> None:
+
+class NoAnswerYet(NoAnswer):
+    """Another try may get one, after at least `wait_seconds`."""
+
+    def __init__(self, reason: str, wait_seconds: float = 0.0) -> None:
         super().__init__(reason)
-        self.again_in = again_in
+        self.wait_seconds = wait_seconds
 
 
 class Asker(Protocol):

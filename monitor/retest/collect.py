@@ -1,22 +1,23 @@
 """Gets an answer for every fixture: several at a time, with retries, and resuming from the journal."""
 
 import hashlib
-import json
+import json  # the journal's keys hash its exact text, with spaces and \u escapes that orjson cannot write
+import threading
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from multiprocessing.pool import ThreadPool
 
-from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt, wait_random_exponential
+import tenacity
 
 from monitor.retest.answers import Answer, AnswerReader
-from monitor.retest.asking import Asker, NoAnswer, excerpt
+from monitor.retest.asking import Asker, NoAnswer, NoAnswerYet, excerpt
 from monitor.retest.fixtures import Fixture, Problem
 from monitor.retest.journal import Journal
 
 GIVE_UP_AFTER = 10  # fixtures in a row with no answer, or from the start with none usable: the set-up is wrong
 MAX_WAIT_SECONDS = 60
-_backoff = wait_random_exponential(multiplier=0.5, max=MAX_WAIT_SECONDS)
+_backoff = tenacity.wait_random_exponential(multiplier=0.5, max=MAX_WAIT_SECONDS)
 
 
 @dataclass
@@ -25,6 +26,10 @@ class Collected:
     unparsable: list[Problem] = field(default_factory=list)
     failed: list[Problem] = field(default_factory=list)
     resumed: int = 0
+
+    @property
+    def asked(self) -> int:
+        return len(self.answers) + len(self.unparsable) + len(self.failed)
 
 
 def collect(
@@ -35,28 +40,35 @@ def collect(
     *,
     concurrency: int,
     retries: int,
-    on_progress: Callable[[Collected], None],
+    show_progress: Callable[[str, int, int, str], None],
 ) -> Collected:
-    collected, waiting = Collected(), []
+    collected = Collected()
+    waiting = []
     for key, fixture in zip(_keys(fixtures, asker), fixtures, strict=True):
         if key in journal.answers and (answer := reader.read(journal.answers[key])).probability is not None:
             collected.answers.append((fixture, answer))
         else:
             waiting.append((key, fixture))
     collected.resumed = len(collected.answers)
-    on_progress(collected)
-    over, failures_in_a_row = False, 0
+
+    def tell() -> None:
+        mishaps = f"{len(collected.unparsable):,} unparsable, {len(collected.failed):,} failed"
+        words = f"Retested {collected.asked:,} of {len(fixtures):,} ({mishaps})"
+        show_progress("Retesting", collected.asked, len(fixtures), words)
+
+    tell()
+    is_over = threading.Event()
+    stop = tenacity.stop_after_attempt(retries + 1) | tenacity.stop_when_event_set(is_over)
+    may_help = tenacity.retry_if_exception_type(NoAnswerYet)
+    retrying = tenacity.Retrying(retry=may_help, stop=stop, wait=_wait, reraise=True)
 
     def ask(job: tuple[str, Fixture]) -> tuple[str, Fixture, str | NoAnswer]:
-        worth_another_try = retry_if_exception(
-            lambda e: isinstance(e, NoAnswer) and e.again_in is not None and not over
-        )
-        retrying = Retrying(retry=worth_another_try, stop=stop_after_attempt(retries + 1), wait=_wait, reraise=True)
         try:
             return *job, retrying(asker.ask, job[1].input)
         except NoAnswer as failure:
             return *job, failure
 
+    failures_in_a_row = 0
     with ThreadPool(concurrency) as pool:  # its threads are daemons, so Ctrl-C need not wait for a slow reply
         try:
             for key, fixture, text in pool.imap_unordered(ask, waiting):
@@ -70,26 +82,26 @@ def collect(
                         collected.unparsable.append(Problem(fixture.row, excerpt(text)))
                     else:
                         collected.answers.append((fixture, answer))
-                on_progress(collected)
-                unusable = 0 if collected.answers else len(collected.failed) + len(collected.unparsable)
-                if max(failures_in_a_row, unusable) >= GIVE_UP_AFTER:
+                tell()
+                if (failures_in_a_row if collected.answers else collected.asked) >= GIVE_UP_AFTER:
                     break
         finally:
-            over = True
+            is_over.set()
     collected.answers.sort()
     return collected
 
 
-def _wait(state: RetryCallState) -> float:
+def _wait(state: tenacity.RetryCallState) -> float:
     failure = state.outcome.exception() if state.outcome else None
-    asked_for = failure.again_in or 0.0 if isinstance(failure, NoAnswer) else 0.0
+    asked_for = failure.wait_seconds if isinstance(failure, NoAnswerYet) else 0.0
     return max(_backoff(state), min(asked_for, MAX_WAIT_SECONDS))
 
 
 def _keys(fixtures: list[Fixture], asker: Asker) -> list[str]:
     """An input that is listed twice is asked twice, since the test takes answers to be independent."""
     seen: Counter[str] = Counter()
-    asked_how, keys = json.dumps(asker.identity, sort_keys=True), []
+    asked_how = json.dumps(asker.identity, sort_keys=True)
+    keys = []
     for fixture in fixtures:
         seen[fixture.input] += 1
         keys.append(hashlib.sha256(json.dumps([asked_how, fixture.input, seen[fixture.input]]).encode()).hexdigest())

@@ -8,7 +8,7 @@ from contextlib import suppress
 from tempfile import TemporaryFile
 
 from monitor.errors import UsageError
-from monitor.retest.asking import EXCERPT_LENGTH, MAX_ANSWER_BYTES, NoAnswer, excerpt
+from monitor.retest.asking import EXCERPT_LENGTH, MAX_ANSWER_BYTES, NoAnswer, NoAnswerYet, excerpt
 
 
 class Command:
@@ -31,9 +31,9 @@ class Command:
             if status:
                 errors.seek(max(0, errors.seek(0, os.SEEK_END) - EXCERPT_LENGTH))
                 said = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
-                raise NoAnswer(f"the command exited with status {status}" + (f": {excerpt(said)}" if said else ""))
+                raise NoAnswerYet(f"the command exited with status {status}" + (f": {excerpt(said)}" if said else ""))
             if output.seek(0, os.SEEK_END) > MAX_ANSWER_BYTES:
-                raise NoAnswer(f"the command printed more than {MAX_ANSWER_BYTES:,} bytes", again_in=None)
+                raise NoAnswer(f"the command printed more than {MAX_ANSWER_BYTES:,} bytes")
             output.seek(0)
             return output.read().decode(errors="replace")
 
@@ -52,7 +52,7 @@ class Command:
                 process.communicate(text.encode(), self._timeout_seconds)
             except subprocess.TimeoutExpired:
                 _kill(process)
-                raise NoAnswer(f"the command took more than {self._timeout_seconds:g} s; see --timeout") from None
+                raise NoAnswerYet(f"the command took more than {self._timeout_seconds:g} s; see --timeout") from None
             finally:
                 self._running.discard(process)
         return process.returncode

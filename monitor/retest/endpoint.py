@@ -1,15 +1,15 @@
 """Asks an OpenAI-compatible chat completions endpoint."""
 
-import json
+import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
 import httpx
-import msgspec
-from msgspec import Struct
+import orjson
 
 from monitor.errors import CalmonError, UsageError
-from monitor.retest.asking import MAX_ANSWER_BYTES, NoAnswer, excerpt
+from monitor.records.lenient import read_object
+from monitor.retest.asking import MAX_ANSWER_BYTES, NoAnswer, NoAnswerYet, excerpt
 from monitor.retest.fixtures import json_or_text
 
 PATH = "/chat/completions"
@@ -18,33 +18,6 @@ PLACEHOLDER = "{input}"
 LOG_PROBABILITY_REQUEST = {"logprobs": True, "top_logprobs": 20, "max_tokens": 16}
 HINTS = {401: "check the API key and --api-key-env", 403: "check the API key", 404: "check --endpoint and --model"}
 PASSING_STATUSES = (408, 409, 425, 429)  # beside those from 500
-
-
-class _Candidate(Struct):
-    token: str
-    logprob: float | None
-
-
-class _Token(Struct):
-    token: str
-    top_logprobs: list[_Candidate] = []
-
-
-class _LogProbabilities(Struct):
-    content: list[_Token] | None = None
-
-
-class _Message(Struct):
-    content: str | None = None
-
-
-class _Choice(Struct):
-    message: _Message
-    logprobs: _LogProbabilities | None = None
-
-
-class _Completion(Struct):
-    choices: list[_Choice]
 
 
 class Endpoint:
@@ -70,7 +43,8 @@ class Endpoint:
             raise UsageError("the API key has characters that a header cannot carry")
         self._url = base.copy_with(path=base.path.rstrip("/").removesuffix(PATH) + PATH)
         self._request = {**(LOG_PROBABILITY_REQUEST if candidates else {}), **request}
-        self._template, self._api_key = template, api_key
+        self._template = template
+        self._api_key = api_key
         self._candidates = {token.strip().casefold() for token in candidates or ()}
         self.identity: object = [self._url.netloc.decode(), self._url.path, self._request, template]
         headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
@@ -79,16 +53,23 @@ class Endpoint:
     def ask(self, text: str) -> str:
         body = self._post({**self._request, "messages": self._messages(text)})
         try:
-            choice = msgspec.json.decode(body, type=_Completion).choices[0]
-        except (msgspec.MsgspecError, IndexError, RecursionError):
-            raise NoAnswer(f"the reply is not a chat completion: {excerpt(self._hidden(body))}") from None
-        if not self._candidates:
-            return self._hidden(choice.message.content or "")
-        if not choice.logprobs or choice.logprobs.content is None:
-            raise NoAnswer("the endpoint gave no log-probabilities; try without --logprobs", again_in=None)
-        tokens = choice.logprobs.content
-        answers = [token for token in tokens if token.token.strip().casefold() in self._candidates] or tokens
-        return json.dumps(msgspec.to_builtins(answers[0].top_logprobs)) if answers else ""
+            choice = read_object(body.encode())["choices"][0]  # lenient, since a log-probability may be -Infinity
+            if self._candidates:
+                return self._top_candidates(choice)
+            return self._hidden((choice["message"].get("content") or "").strip())
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise NoAnswerYet(f"the reply is not a chat completion: {excerpt(self._hidden(body))}") from None
+
+    def _top_candidates(self, choice: dict[str, Any]) -> str:
+        """As JSON, those listed for the first token that is an answer, or else for the very first."""
+        tokens = (choice.get("logprobs") or {}).get("content")
+        if tokens is None:
+            raise NoAnswer("the endpoint gave no log-probabilities; try without --logprobs")
+        answers = [token for token in tokens if token["token"].strip().casefold() in self._candidates] or tokens
+        listed = answers[0].get("top_logprobs", []) if answers else []
+        if any(math.isnan(candidate["logprob"] or 0) for candidate in listed):
+            raise ValueError  # orjson writes null, read as a probability of 0: right for -Infinity, but not for NaN
+        return orjson.dumps(listed).decode()
 
     def _messages(self, text: str) -> list[Any]:
         if self._template and PLACEHOLDER in self._template:
@@ -106,10 +87,10 @@ class Endpoint:
                 for chunk in response.iter_bytes():
                     received += chunk
                     if len(received) > MAX_ANSWER_BYTES:
-                        raise NoAnswer(f"the reply is longer than {MAX_ANSWER_BYTES:,} bytes", again_in=None)
+                        raise NoAnswer(f"the reply is longer than {MAX_ANSWER_BYTES:,} bytes")
         except httpx.HTTPError as error:
             reason = self._hidden(str(error)) or type(error).__name__
-            raise NoAnswer(f"no reply from {self._url.netloc.decode()}: {reason}") from None
+            raise NoAnswerYet(f"no reply from {self._url.netloc.decode()}: {reason}") from None
         body, status = received.decode(errors="replace"), response.status_code
         if response.is_success:
             return body
@@ -117,9 +98,9 @@ class Endpoint:
         if status in HINTS or response.is_redirect:
             raise CalmonError(f"{refusal}; {HINTS.get(status, 'redirects are not followed, so check --endpoint')}")
         if status not in PASSING_STATUSES and not response.is_server_error:
-            raise NoAnswer(refusal, again_in=None)
+            raise NoAnswer(refusal)
         wait = response.headers.get("retry-after", "")
-        raise NoAnswer(refusal, again_in=float(wait) if wait.isdecimal() else 0.0)
+        raise NoAnswerYet(refusal, float(wait) if wait.isdecimal() else 0.0)
 
     def _hidden(self, text: str) -> str:
         """Some servers quote the key that they refuse."""

@@ -1,9 +1,11 @@
 """Held-out cases from before a drift, read from any file that `audit` reads."""
 
-import json
+import json  # orjson refuses -Infinity, which models give as a log-probability
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from monitor.errors import UsageError
 from monitor.files.database import Database, literal
@@ -26,7 +28,7 @@ class Fixture(NamedTuple):
     prompt: str
 
 
-class Problem(NamedTuple):
+class Problem(Struct, order=True):
     """Why a row is not in the test."""
 
     row: int

@@ -27,14 +27,9 @@ EXPLANATIONS: dict[Verdict, str] = {
 }
 
 
-class Example(Struct):
-    row: int
-    text: str
-
-
 class LeftOut(Struct):
     count: int
-    examples: list[Example]
+    examples: list[Problem]
 
 
 class Result(Struct, kw_only=True):
@@ -65,7 +60,7 @@ def conclude(
         explanation=EXPLANATIONS.get(verdict) or _too_few(comparison, len(fixtures)),
         fixtures=len(fixtures),
         resumed=collected.resumed,
-        not_asked=len(fixtures) - len(answers) - len(collected.unparsable) - len(collected.failed),
+        not_asked=len(fixtures) - collected.asked,
         comparison=comparison,
         unparsable=_left_out(collected.unparsable),
         failed=_left_out(collected.failed),
@@ -111,4 +106,4 @@ def _too_few(comparison: Comparison, fixtures: int) -> str:
 
 
 def _left_out(problems: list[Problem]) -> LeftOut:
-    return LeftOut(len(problems), [Example(*problem) for problem in sorted(problems)[:MAX_EXAMPLES]])
+    return LeftOut(len(problems), sorted(problems)[:MAX_EXAMPLES])

@@ -8,9 +8,7 @@ from tests.reports import incident, report_of, stream_report
 
 
 @pytest.fixture
-def printed(capsys, monkeypatch):
-    monkeypatch.delenv("FORCE_COLOR", raising=False)
-
+def printed(capsys):
     def run(report):
         print_report(report)
         return capsys.readouterr().out
@@ -51,6 +49,20 @@ def test_a_thousand_streams_print_the_worst_first_on_a_few_screens(printed):
     assert text.startswith("the-largest drifting")
     assert "1,000 streams: 2 drifting, 998 ok." in text
     assert len(text.splitlines()) < 70
+
+
+def test_sentences_are_wrapped_only_on_a_terminal(printed, monkeypatch):
+    report = report_of({"nba": stream_report(verdict=" ".join(["word"] * 100))})
+    assert "  " + " ".join(["word"] * 100) in printed(report).splitlines()
+    monkeypatch.setenv("COLUMNS", "60")
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    wrapped = [line for line in printed(report).splitlines() if "word" in line]
+    assert len(wrapped) == 10 and all(line.startswith("  word") and len(line) <= 60 for line in wrapped)
+
+
+def test_columns_line_up_after_wide_characters(printed):
+    lines = printed(report_of({"東京": stream_report(), "rome": stream_report()})).splitlines()
+    assert lines[-5].replace("rome", "東京") == lines[-4]
 
 
 def test_rejected_rows_are_counted_with_examples(printed):

@@ -1,6 +1,6 @@
 """A chat completions server on loopback, whose replies a test chooses."""
 
-import json
+import json  # orjson cannot write -Infinity and NaN, as servers do
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer

@@ -23,6 +23,7 @@ def read(text, pattern=None, **settings):
         '```json\n{"confidence": "80%"}\n```',
         "<think>Confidence: 0.3? No.</think>0.8",
         '{"Yes": -0.2231435513, "No": -1.6094379124}',
+        '{"Yes": -0.2231435513, "No": -1.6094379124, "true": -Infinity}',
     ],
 )
 def test_ways_to_say_it(text):

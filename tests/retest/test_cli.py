@@ -1,5 +1,4 @@
 import hashlib
-import json
 import math
 import os
 import signal
@@ -11,6 +10,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import orjson
 import psutil
 import pytest
 from click.testing import CliRunner
@@ -44,7 +44,7 @@ def fixtures(tmp_path, monkeypatch):
 
 
 def write(rows):
-    Path("cases.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    Path("cases.jsonl").write_bytes(b"".join(orjson.dumps(row) + b"\n" for row in rows))
 
 
 def as_before(text):
@@ -62,7 +62,7 @@ def retest(*arguments, file="cases.jsonl"):
 def ask(server, *arguments, status=0, **options):
     run = retest("--endpoint", server.url, "--model", "m", "--json", *arguments, **options)
     assert run.exit_code == status, run.output
-    return json.loads(run.stdout)
+    return orjson.loads(run.stdout)
 
 
 @pytest.mark.parametrize(
@@ -130,6 +130,34 @@ def test_log_probabilities_are_read_where_the_answer_is_given():
     assert server.requests[0]["logprobs"] is True
     assert result["verdict"] == "environment"
     assert result["comparison"]["retest_brier"] == pytest.approx(result["comparison"]["original_brier"])
+
+
+@pytest.mark.parametrize(("odd", "failed"), [(-math.inf, 0), (math.nan, 1)])
+def test_a_log_probability_may_be_minus_infinity_and_not_nan(odd, failed, fixtures):
+    write(fixtures[:1])
+    with chat_server(lambda _: completion("Yes", [("Yes", {"Yes": -0.2, "No": odd, "confidence": -5})])) as server:
+        result = ask(server, "--logprobs", "--retries", "0", status=failed)
+    assert (result["comparison"]["n"], result["failed"]["count"]) == (1 - failed, failed)
+
+
+@pytest.mark.parametrize("body", [[], "text", {"choices": []}, {"choices": [3]}, completion({"an": "object"})[1]])
+def test_a_reply_of_another_shape_is_no_answer(body, fixtures):
+    write(fixtures[:1])
+    with chat_server(lambda _: (200, body)) as server:
+        result = ask(server, "--retries", "0", status=1)
+    assert "not a chat completion" in result["failed"]["examples"][0]["text"]
+
+
+def test_a_journal_of_the_first_release_is_resumed(fixtures):
+    write([fixtures[0] | {"input": "Vômä"}])
+    entry = {
+        "key": "2da2074dd26fc7c40d3615cf0058f019560d07f780c8ea5979ebebe921c7dab6",
+        "at": time.time(),
+        "row": 1,
+        "answer": "0.5",
+    }
+    Path("kept").write_bytes(b'{"calmon_retest":1}\n' + orjson.dumps(entry) + b"\n")
+    assert orjson.loads(retest("--command", "cat", "--answers", "kept", "--json").stdout)["resumed"] == 1
 
 
 def test_passing_failures_are_retried():
@@ -255,7 +283,7 @@ def test_a_redirect_is_not_followed():
 
 def test_a_command_reads_its_input_as_data(fixtures):
     write([*fixtures, fixtures[0] | {"input": "$(touch ran); `touch ran` '"}])
-    result = json.loads(retest("--command", "cat", "--json").stdout)
+    result = orjson.loads(retest("--command", "cat", "--json").stdout)
     assert (result["verdict"], result["unparsable"]["count"]) == ("environment", 1)
     assert not Path("ran").exists()
 
@@ -269,8 +297,8 @@ def test_a_command_reads_its_input_as_data(fixtures):
     ],
 )
 def test_a_command_may_say_which_prompt_it_used(printed, verdict):
-    Path("printed").write_text(json.dumps(printed))
-    assert json.loads(retest("--command", "cat printed", "--json").stdout)["verdict"] == verdict
+    Path("printed").write_bytes(orjson.dumps(printed))
+    assert orjson.loads(retest("--command", "cat printed", "--json").stdout)["verdict"] == verdict
 
 
 def test_a_command_that_fails_or_hangs(fixtures):
@@ -289,7 +317,7 @@ def test_a_csv_with_other_names_and_bad_rows():
     rows = [f"{50 + i}%;{50 + i};{'up' if i % 3 else 'no'}" for i in range(40)]
     Path("cases.csv").write_text("\n".join(["Question;Confidence;went", *rows, "q;150;up", "q;50;", ";50;up"]))
     mapping = "--input-field question --field outcome=went --set probability.scale=percent --set outcome.positive=up"
-    result = json.loads(retest("--command", "cat", "--json", *mapping.split(), file="cases.csv").stdout)
+    result = orjson.loads(retest("--command", "cat", "--json", *mapping.split(), file="cases.csv").stdout)
     assert (result["verdict"], result["fixtures"]) == ("environment", 40)
     assert [example["row"] for example in result["rejected"]["examples"]] == [41, 42, 43]
 
