@@ -12,7 +12,7 @@ Parts that scenarios are built from:
 Scenarios:
 
 - `tuning`: those on which the detector's and the calibrator's constants were chosen
-- `paging`, `recalibration`, `causes`, `score_shifts`: the families of each benchmark
+- `paging`, `recalibration`, `causes`, `score_shifts`, `retests`: the families of each benchmark
 - `story`: the demo's
 
 Code that runs calmon on a scenario and scores it is in `bench/`.

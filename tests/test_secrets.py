@@ -1,8 +1,8 @@
-import json
 import subprocess
 import sys
 from base64 import b64encode
 
+import orjson
 import pytest
 from click.testing import CliRunner
 
@@ -98,7 +98,7 @@ def test_all_that_a_worker_writes_is_json_with_no_secret():
         "configure_logging(settings); logging.getLogger('monitor.x').info('%s', secret); warnings.warn(secret); "
         "thread = threading.Thread(target=fail); thread.start(); thread.join(); fail()"
     )
-    entries = list(map(json.loads, stderr.splitlines()))
+    entries = list(map(orjson.loads, stderr.splitlines()))
     assert [entry["level"] for entry in entries] == ["info", "warning", "critical", "critical"]
     assert entries[0]["message"] == "***" and entries[3]["exception"].endswith("RuntimeError: ***")
     assert SECRET not in stderr

@@ -19,8 +19,6 @@ INTERVAL_Z = 1.96
 # A measure has changed if it is significant and beyond the first figure, and is the same if its whole interval is
 # within the second. Two points is also the least drift that pages.
 LIMITS = {"level": (0.02, 0.05), "spread": (0.02, 0.05), "brier": (0.004, 0.02)}
-ORDINARY_VARIANCE = 0.1  # of an outcome. Below it events are rare or near certain, and the limits shrink in proportion
-MOST_ADVISED = 10  # times the fixtures at hand; a larger estimate is mostly noise
 
 
 class Difference(Struct):
@@ -42,7 +40,25 @@ class Comparison(Struct, kw_only=True):
     fixtures_needed: int | None = None  # roughly, where undecided
 
 
-def compare(original: Floats, new: Floats, outcome: Floats) -> Comparison:
+def compare(
+    original: Floats,
+    new: Floats,
+    outcome: Floats,
+    *,
+    ordinary_variance: float = 0.1,
+    headroom: float = 1.5,
+    most_growth: float = 10,
+) -> Comparison:
+    """Test each measure's differences d against all flips of their signs: z = sum(d) / sqrt(sum(d²)).
+
+    Where an outcome's variance is below `ordinary_variance`, events are rare or near certain, and LIMITS shrink in
+    proportion. An undecided test advises `headroom` times the fixtures that would just decide it, and at most
+    `most_growth` times those at hand, since a larger estimate is mostly noise.
+
+    >>> p = np.linspace(0.5, 0.8, 40)
+    >>> [compare(p, p + shift, np.ones(40)).finding for shift in (0, 0.1)]
+    ['same', 'changed']
+    """
     n = len(outcome)
     if n < 2:
         return Comparison(n=n, finding="undecided", fixtures_needed=MIN_FIXTURES)
@@ -54,8 +70,9 @@ def compare(original: Floats, new: Floats, outcome: Floats) -> Comparison:
         "spread": (new - original) * (middle - typical) / (width if width > 1e-9 else np.inf),
         "brier": (new - outcome) ** 2 - (original - outcome) ** 2,
     }
-    scale = min(1.0, max(typical * (1 - typical), 1e-6) / ORDINARY_VARIANCE)
-    differences, shortfall = {}, 0.0
+    scale = min(1.0, max(typical * (1 - typical), 1e-6) / ordinary_variance)
+    differences = {}
+    shortfall = 0.0
     for name, values in terms.items():
         least, tolerated = (scale * limit for limit in LIMITS[name])
         mean, margin = float(values.mean()), INTERVAL_Z * float(values.std(ddof=1)) / n**0.5
@@ -64,7 +81,7 @@ def compare(original: Floats, new: Floats, outcome: Floats) -> Comparison:
         differences[name] = Difference(mean, mean - margin, mean + margin, 2 * NormalDist().cdf(-z), changed)
         # How many times narrower the interval must be to settle this measure, one way or the other.
         to_be_same = margin / (tolerated - abs(mean)) if abs(mean) < tolerated else np.inf
-        to_be_changed = max(1.1, CHANGED_Z / z) if abs(mean) > least else np.inf
+        to_be_changed = CHANGED_Z / z if abs(mean) > least else np.inf
         shortfall = max(shortfall, min(to_be_same, to_be_changed))
     result = Comparison(
         n=n,
@@ -76,6 +93,6 @@ def compare(original: Floats, new: Floats, outcome: Floats) -> Comparison:
     if not any(difference.changed for difference in differences.values()):
         result.finding = "same" if n >= MIN_FIXTURES and shortfall <= 1 else "undecided"
     if result.finding == "undecided":
-        advised = n * min(1.5 * shortfall**2, MOST_ADVISED)  # half as many again, for a fair chance of deciding
+        advised = n * min(headroom * shortfall**2, most_growth)
         result.fixtures_needed = max(MIN_FIXTURES, 10 * ceil(advised / 10))
     return result

@@ -1,13 +1,13 @@
 """`calmon calibrator` against Apache Kafka and running workers."""
 
 import itertools
-import json
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
 import numpy as np
+import orjson
 import pytest
 from click.testing import CliRunner
 from confluent_kafka import Producer
@@ -23,7 +23,7 @@ def calibrator(deployment):
         words = ["calibrator", *map(str, arguments), *deployment.flags, *(["--json"] * as_json)]
         result = CliRunner().invoke(main, words, catch_exceptions=False)
         assert result.exit_code == status, result.output
-        return json.loads(result.stdout) if as_json and not status else result.output
+        return orjson.loads(result.stdout) if as_json and not status else result.output
 
     return run
 
@@ -32,7 +32,7 @@ def calibrator(deployment):
 def table(tmp_path):
     def write(low, high):
         path = tmp_path / f"{low}-{high}.json"
-        path.write_text(json.dumps({"raw": [0, 1], "calibrated": [low, high]}))
+        path.write_bytes(orjson.dumps({"raw": [0, 1], "calibrated": [low, high]}))
         return path
 
     return write
@@ -49,7 +49,7 @@ class Traffic(threading.Thread):
         producer = Producer(self.deployment.client | {"enable.idempotence": True})
         while not self.enough.wait(0.005):
             record = {"run_id": self.sent, "predicted_probability": 0.5, "sent_at": time.time()}
-            producer.produce(self.deployment.predictions, json.dumps(record).encode(), partition=self.sent % 4)
+            producer.produce(self.deployment.predictions, orjson.dumps(record), partition=self.sent % 4)
             self.sent += 1
         producer.flush()
 
@@ -64,7 +64,7 @@ def test_orders_change_every_workers_output_with_no_record_lost(deployment, cali
     traffic, reader, output = Traffic(deployment), deployment.consumer(deployment.output), []
 
     def all_partitions_serve(version):
-        output.extend(json.loads(message.value()) for message in reader.consume(1000, 0.1))
+        output.extend(orjson.loads(message.value()) for message in reader.consume(1000, 0.1))
         newest = {record["run_id"] % 4: record["calibrator_version"] for record in output}
         return list(newest.values()) == [version] * 4
 
@@ -149,13 +149,13 @@ def test_the_registry_without_a_worker(deployment, calibrator, table, tmp_path):
     assert calibrator("promote", odd)["served"]
     assert "[bold]a/b\\x1b serves version 1" in calibrator("list", odd, as_json=False)
     assert "0.4000" in calibrator("show", odd, "--save", tmp_path / "saved.json", as_json=False)
-    (tmp_path / "shown.json").write_text(json.dumps(calibrator("show", odd)))
+    (tmp_path / "shown.json").write_bytes(orjson.dumps(calibrator("show", odd)))
     assert [load_calibrator(tmp_path / name)(0.5) for name in ("saved.json", "shown.json")] == [0.4, 0.4]
     assert [(pool["pool"], pool["version"]) for pool in calibrator("list")] == [(odd, 1)]
 
     def import_one(low):
         done = deployment.calmon("calibrator", "import", "busy", table(low, 0.9), "--promote", "--json")
-        return json.loads(done.stdout)
+        return orjson.loads(done.stdout)
 
     with ThreadPoolExecutor(3) as threads:
         imported = list(threads.map(import_one, (0.1, 0.2, 0.3)))

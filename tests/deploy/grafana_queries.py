@@ -4,11 +4,11 @@ Variables are filled in as by sceneInterpolator.ts and formatRegistry.ts in @gra
 datasource.ts in @grafana/prometheus.
 """
 
-import json
 import re
 import time
 from urllib.parse import quote
 
+import orjson
 import yaml
 
 from tests.services.support import ROOT
@@ -31,7 +31,7 @@ def interpolated(text, variables):
 
 
 def dashboard(name):
-    return json.loads((ROOT / f"grafana/dashboards/{name}.json").read_text())
+    return orjson.loads((ROOT / f"grafana/dashboards/{name}.json").read_text())
 
 
 def _data(prometheus, path, parameters):

@@ -1,9 +1,9 @@
 """The rules, dashboards and docs agree with their sources and with each other."""
 
-import json
 import re
 from typing import get_args
 
+import orjson
 import pytest
 import yaml
 
@@ -79,6 +79,6 @@ def test_grafanas_rules_are_provisioned_as_its_documentation_asks():
 
 @pytest.mark.parametrize("name", ["fleet", "stream", "pipeline"])
 def test_a_dashboards_panels_fill_its_grid_without_overlap(name):
-    places = [panel["gridPos"] for panel in json.loads(read(f"grafana/dashboards/{name}.json"))["panels"]]
+    places = [panel["gridPos"] for panel in orjson.loads(read(f"grafana/dashboards/{name}.json"))["panels"]]
     cells = [(p["x"] + x, p["y"] + y) for p in places for x in range(p["w"]) for y in range(p["h"])]
     assert sorted(cells) == [(x, y) for x in range(24) for y in range(len(cells) // 24)]

@@ -1,11 +1,11 @@
 """Compose, the image and the chart, as far as they can be checked without Docker or a cluster."""
 
-import json
 import os
 import re
 import subprocess
 import tomllib
 
+import orjson
 import pytest
 import yaml
 
@@ -43,7 +43,7 @@ def rendered(values, *flags):
 
 @pytest.fixture(scope="module")
 def services():
-    return json.loads(output_of("docker-compose", "config", "--format", "json"))["services"]
+    return orjson.loads(output_of("docker-compose", "config", "--format", "json"))["services"]
 
 
 def test_compose_pins_images_checks_health_and_stays_on_loopback(services):

@@ -1,8 +1,8 @@
 """What must hold whatever was done to the workers and the brokers."""
 
-import json
 from collections import Counter
 
+import orjson
 import pytest
 
 import monitor
@@ -38,7 +38,7 @@ class Outputs:
             for message in messages:
                 if not message.error():  # errors here are the reader's own lost connections
                     place = message.partition(), message.offset()
-                    self._check(message.key().decode(), json.loads(message.value()), place)
+                    self._check(message.key().decode(), orjson.loads(message.value()), place)
         while self.complete_until in self.served or self.complete_until in self.traffic.lost["predictions"]:
             self.complete_until += 1
 
@@ -58,7 +58,7 @@ class Outputs:
         assert seq not in self.traffic.lost["predictions"], f"prediction {seq} was emitted though it was deleted unread"
         self._places[seq] = place
         assert seq > self._last_seq.get(key, -1), f"prediction {seq} came after {self._last_seq[key]} under key {key}"
-        assert output == json.loads(self.traffic.predictions[seq]) and key == output["key"], f"{output} was altered"
+        assert output == orjson.loads(self.traffic.predictions[seq]) and key == output["key"], f"{output} was altered"
         self.served[seq], self._last_seq[key] = served, seq
         p = output["predicted_probability"]
         assert (served is None) == (p > 1), f"{output} was served as {served}"
@@ -96,10 +96,10 @@ def check_against_audit(report, traffic, folder):
 
 
 def check_scores_are_of_what_was_served(report, traffic, outputs):
-    records = map(json.loads, traffic.surviving("outcomes"))
+    records = map(orjson.loads, traffic.surviving("outcomes"))
     outcomes = {record["run_id"]: record["outcome_at_horizon"] for record in records}
     losses = Counter()
-    for prediction in map(json.loads, traffic.surviving("predictions")):
+    for prediction in map(orjson.loads, traffic.surviving("predictions")):
         if (outcome := outcomes.pop(prediction["run_id"], None)) is not None:
             losses[prediction["stream"]] += (outputs.served[prediction["seq"]] - outcome) ** 2
     for name, stream in report["streams"].items():

@@ -1,11 +1,12 @@
 """Faults under load, one after another, then every check."""
 
-import json
 import random
 import time
 from collections import Counter
 from contextlib import contextmanager
 from operator import eq, ge
+
+import orjson
 
 from tests.faults import checks
 from tests.faults.admin import Admin
@@ -247,7 +248,7 @@ class Suite:
     def _import_table(self):
         self.tables += 1
         path = self.deployment.folder / "table.json"
-        path.write_text(json.dumps(checks.table(self.tables)))
+        path.write_bytes(orjson.dumps(checks.table(self.tables)))
         done = self.deployment.calmon("calibrator", "import", "swapped", path, "--promote")
         assert done.returncode == 0, done.stderr
 

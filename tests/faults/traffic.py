@@ -1,13 +1,13 @@
 """A seeded, endless story in time order, sent at a steady rate, with a note of all that it should add up to."""
 
 import itertools
-import json
 import random
 import threading
 import time
 from collections import Counter
 from contextlib import contextmanager
 
+import orjson
 from confluent_kafka import Producer
 
 from monitor.settings import DAY_MS, HOUR_MS
@@ -66,15 +66,15 @@ class Traffic:
         self.expected = self._counts()
 
     def lose(self, side, records):
-        self.lost[side].update(json.loads(record)["seq"] for record in records)
+        self.lost[side].update(orjson.loads(record)["seq"] for record in records)
 
     def surviving(self, side):
         return [record for seq, record in enumerate(getattr(self, side)) if seq not in self.lost[side]]
 
     def _counts(self):
-        predictions = [json.loads(record) for record in self.surviving("predictions")]
+        predictions = [orjson.loads(record) for record in self.surviving("predictions")]
         forecasts = [prediction["run_id"] for prediction in predictions if prediction["predicted_probability"] <= 1]
-        outcomes = [json.loads(record)["run_id"] for record in self.surviving("outcomes")]
+        outcomes = [orjson.loads(record)["run_id"] for record in self.surviving("outcomes")]
         forecast_ids, outcome_ids = set(forecasts), set(outcomes)
         return Counter(
             predictions=len(predictions),
@@ -127,7 +127,7 @@ class Traffic:
     def _send(self, topic, sent, record, key):
         if self._producer is None:
             self._connect()
-        sent.append(json.dumps(record | {"seq": len(sent)}))
+        sent.append(orjson.dumps(record | {"seq": len(sent)}).decode())
         self._producer.produce(topic, sent[-1], key)
 
     def _connect(self):

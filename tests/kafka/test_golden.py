@@ -1,7 +1,6 @@
 """Today's worker goes on from what earlier releases stored. The expected values are those releases' own."""
 
-import json
-
+import orjson
 import pytest
 
 import monitor
@@ -32,7 +31,7 @@ def test_a_worker_finds_format_1_whole_and_goes_on_from_it(deployment):
 
     assert "The incident has ended" in deployment.calmon("accept", "drifting").stdout
     assert events(deployment, len(earlier_events) + 1) == [*earlier_events, ("drifting", 1, "ended", "accept")]
-    report = json.loads(deployment.calmon("status", "--json").stdout)
+    report = orjson.loads(deployment.calmon("status", "--json").stdout)
     assert worker.stop() == 0
     wait_for_report(worker.start().wait_ready(), report)
 

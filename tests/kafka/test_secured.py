@@ -1,10 +1,10 @@
 """TLS, SASL and ACLs on Apache Kafka. Every user holds only what `calmon doctor` says to grant."""
 
-import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+import orjson
 import pytest
 import trustme
 from click.testing import CliRunner
@@ -84,7 +84,7 @@ def test_scram_worker_and_each_command_with_its_least_acls(install, tmp_path):
     shown = [site.succeeds("doctor"), *(worker.get(path).text for path in ("/", "/api/report", "/metrics", "/readyz"))]
     assert "a worker is allowed all that it needs" in shown[0]
     assert worker.stop() == 0
-    entries = list(map(json.loads, worker.logs().splitlines()))
+    entries = list(map(orjson.loads, worker.logs().splitlines()))
     assert {entry["level"] for entry in entries} == {"debug", "info"}
     assert any(entry["logger"] == "monitor.librdkafka" and "SCRAM" in entry["message"] for entry in entries)
     assert not [text for text in (*shown, worker.logs()) if PASSWORD in text]
@@ -92,7 +92,7 @@ def test_scram_worker_and_each_command_with_its_least_acls(install, tmp_path):
     table, log, exported = tmp_path / "table.json", tmp_path / "log.csv", tmp_path / "exported.jsonl"
     table.write_text('{"raw": [0, 1], "calibrated": [0.1, 0.9]}')
     log.write_text("run_id,predicted_probability,asof_ts,outcome_at_horizon\nold,0.6,2024-01-01,1\n")
-    assert json.loads(site.become("viewer").succeeds("status", "--json"))["counts"]["joined"] == PAIRS
+    assert orjson.loads(site.become("viewer").succeeds("status", "--json"))["counts"]["joined"] == PAIRS
     site.succeeds("calibrator", "list")
     assert "default" in site.succeeds("stream", "list")
     site.assert_refused("accept", "default")

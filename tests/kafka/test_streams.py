@@ -1,6 +1,6 @@
 """`calmon stream`, on Apache Kafka."""
 
-import json
+import orjson
 
 from simulation.story import STREAM
 from tests.records.examples import outcome, prediction
@@ -8,7 +8,7 @@ from tests.services.support import wait_until
 
 
 def listed(deployment, *pattern):
-    rows = json.loads(deployment.calmon("stream", "list", "--json", *pattern).stdout)
+    rows = orjson.loads(deployment.calmon("stream", "list", "--json", *pattern).stdout)
     return {row["stream"]: row["pairs"] for row in rows}
 
 

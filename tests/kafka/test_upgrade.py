@@ -1,8 +1,8 @@
 """Upgrades from the release that wrote format 1, which runs here from the repository's history."""
 
-import json
 import time
 
+import orjson
 import pytest
 
 from tests.faults import checks
@@ -81,7 +81,7 @@ def test_an_upgraded_deployment_is_backed_up_and_goes_on_on_another_broker(deplo
     counts = golden.json("report.json")["counts"]
     old.wait_counts(joined=counts["joined"] + 10)
     assert old.stop() == 0
-    report = json.loads(deployment.calmon("status", "--json", entry=old_release).stdout)
+    report = orjson.loads(deployment.calmon("status", "--json", entry=old_release).stdout)
     for topic in (deployment.predictions, deployment.outcomes):
         deployment.delete_records(topic)
 

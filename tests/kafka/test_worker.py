@@ -1,11 +1,11 @@
 """The worker as its users meet it, on Apache Kafka."""
 
 import csv
-import json
 import random
 import time
 from contextlib import closing
 
+import orjson
 import pytest
 
 import monitor
@@ -35,7 +35,7 @@ def test_real_forecasts_join_in_any_order_and_match_the_audit(deployment, shared
     expected = monitor.audit(path)["streams"]["default"]
 
     def live_once_judged():
-        live = json.loads(deployment.calmon("status", "--json").stdout)["streams"]["default"]
+        live = orjson.loads(deployment.calmon("status", "--json").stdout)["streams"]["default"]
         return live if live["window"]["n"] else None
 
     live = wait_until(live_once_judged, what="a verdict")

@@ -3,6 +3,7 @@ import pytest
 
 from bench.retest import findings
 from monitor.retest.paired import compare
+from simulation.retests import CHANGES, answers
 
 
 @pytest.mark.parametrize("fixtures", [30, 100, 1000])
@@ -27,6 +28,15 @@ def test_a_trifle_is_no_change_however_many_fixtures_show_it():
 def test_a_rare_probability_that_doubles_is_a_change():
     p = np.linspace(0.0005, 0.002, 100)
     assert compare(p, 2 * p, np.zeros(100)).finding == "changed"
+    assert compare(p, 2 * p, np.zeros(100), ordinary_variance=1e-9).finding == "same"
+
+
+def test_the_advised_number_of_fixtures_is_more_and_usually_decides():
+    advice = [(name, compare(*answers(name, 100, seed)).fixtures_needed) for name in CHANGES for seed in range(100)]
+    undecided = [(change, needed) for change, needed in advice if needed]
+    again = [compare(*answers(change, needed, seed)).finding for seed, (change, needed) in enumerate(undecided)]
+    assert all(100 < needed <= 1000 for _, needed in undecided)
+    assert again.count("undecided") <= 0.15 * len(again)
 
 
 @pytest.mark.parametrize("p", [0.0, 0.9, 1.0])

@@ -1,12 +1,12 @@
 """Lays a deployment of tests/golden/ on a broker, as its release left it, but with nothing in its inputs."""
 
-import json
 import lzma
 from bisect import bisect_left
 from contextlib import closing
 from typing import NamedTuple
 
 import msgspec
+import orjson
 import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
 from confluent_kafka.admin import NewTopic
@@ -40,10 +40,10 @@ class Golden:
         self.flags = [word for setting, value in settings for word in ("--set", f"{setting}={value}")]
 
     def json(self, file):
-        return json.loads((self.folder / file).read_text())
+        return orjson.loads((self.folder / file).read_text())
 
     def lines(self, file):
-        return [json.loads(line) for line in (self.folder / file).read_text().splitlines()]
+        return [orjson.loads(line) for line in (self.folder / file).read_text().splitlines()]
 
     def records(self, role):
         """Of one of calmon's own topics, such as "incidents"."""

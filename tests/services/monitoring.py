@@ -1,6 +1,5 @@
 """Prometheus and Alertmanager on loopback with the shipped configuration, and a receiver that keeps what it is sent."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -9,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 
 import httpx
+import orjson
 import pytest
 
 from tests.services.support import ROOT, TOOLS, ServiceError, free_port, wait_until
@@ -46,7 +46,7 @@ def receiver():
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
-            posts.append((self.path, json.loads(self.rfile.read(int(self.headers["Content-Length"])))))
+            posts.append((self.path, orjson.loads(self.rfile.read(int(self.headers["Content-Length"])))))
             self.send_response(200)
             self.end_headers()
             self.wfile.write(b"ok")
@@ -103,6 +103,6 @@ def prometheus_holding(folder, openmetrics):
 def prometheus(folder, worker_addresses, alertmanager_address, interval="10s"):
     folder.mkdir()
     shutil.copy(ROOT / "deploy/prometheus/rules.yml", folder)
-    addresses = {'["calmon:9464"]': json.dumps(worker_addresses), "alertmanager:9093": alertmanager_address}
+    addresses = {'["calmon:9464"]': orjson.dumps(worker_addresses).decode(), "alertmanager:9093": alertmanager_address}
     config = edited("deploy/prometheus/prometheus.yml", addresses | {"interval: 10s": f"interval: {interval}"})
     return _server(program("prometheus"), folder, config, "--storage.tsdb.path=data")
