@@ -11,7 +11,7 @@ from monitor.errors import UsageError
 from monitor.join.batches import Order
 from monitor.join.labels import OTHER
 from monitor.join.names import matches
-from monitor.kafka.admin.orders import report_shows, send_order
+from monitor.kafka.runtime.orders import report_shows, send_order
 from monitor.kafka.runtime.published import read_report
 from monitor.records.rows import text_of
 from monitor.report.document import Report, StreamReport

@@ -35,20 +35,11 @@ BINS, DELAY_BUCKETS = 192, 46
 # The control and positions topics
 
 
-class Checkpoint(Struct, array_like=True):
-    offset: int
-    note: str
-    commits: int
-    unread: int
-
-
-class TopicCheckpoints(Struct, array_like=True):
-    topic_id: str
-    partitions: dict[int, Checkpoint]
+Places = dict[tuple[str, int], tuple[str, int, str, int, int]]  # by partition: topic id, offset, note, commits, unread
 
 
 class Positions(Struct, array_like=True):
-    topics: dict[str, TopicCheckpoints]
+    places: Places
 
 
 class Start(Struct):
@@ -59,7 +50,7 @@ class Start(Struct):
     predictions: str
     outcomes: str
     topic_ids: dict[str, str]
-    origins: dict[str, dict[str, TopicCheckpoints]]
+    origins: dict[str, Places]
     live_from: list[int]
     promised_from: dict[str, list[int]]
     relies_on_groups: bool
@@ -209,7 +200,7 @@ class Manifest(Struct):
     step_ms: int
     shards: int
     learned_with: dict[str, str]
-    inputs: dict[str, TopicCheckpoints]
+    inputs: Places
     unread_from_ms: dict[str, int]
     join_notes: list[str]
     judge_note: str

@@ -12,12 +12,11 @@ from monitor.storage import format1, format2
 
 
 def _start(old: format1.Start) -> format2.Start:
-    def origin(offsets: list[int]) -> format2.TopicCheckpoints:
-        partitions = {number: format2.Checkpoint(offset, "", 0, 0) for number, offset in enumerate(offsets)}
-        return format2.TopicCheckpoints("", partitions)
+    def places(topic: str, offsets: list[int]) -> format2.Places:
+        return {(topic, number): ("", offset, "", 0, 0) for number, offset in enumerate(offsets)}
 
-    earliest = {topic: origin(offsets) for topic, offsets in old.earliest.items()}
-    predictions, outcomes, rows, sums = earliest
+    predictions, outcomes, rows, sums = (places(*earliest) for earliest in old.earliest.items())
+    live = places(old.predictions, old.live_from)
     return format2.Start(
         generation=old.generation,
         epoch=old.at_ms,
@@ -26,14 +25,9 @@ def _start(old: format1.Start) -> format2.Start:
         predictions=old.predictions,
         outcomes=old.outcomes,
         topic_ids={},  # the first worker to read this notes them
-        origins={
-            "calibrate": {predictions: origin(old.live_from)},
-            "intake": {predictions: earliest[predictions], outcomes: earliest[outcomes]},
-            "join": {rows: earliest[rows]},
-            "judge": {sums: earliest[sums]},
-        },
+        origins={"calibrate": live, "intake": predictions | outcomes, "join": rows, "judge": sums},
         live_from=old.live_from,
-        promised_from={predictions: old.live_from, outcomes: old.outcomes_then},
+        promised_from={old.predictions: old.live_from, old.outcomes: old.outcomes_then},
         relies_on_groups=True,
         agreed={},
         rollout="",

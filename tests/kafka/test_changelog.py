@@ -6,6 +6,7 @@ from copy import deepcopy
 from itertools import count
 
 import pytest
+from confluent_kafka import Message
 
 from monitor.errors import StoredDataError, UnavailableError
 from monitor.kafka.runtime.changelog import Changelog
@@ -20,7 +21,7 @@ class Killed(Exception):
 
 
 class Cluster:
-    """Stands in for both a session and its topics. It can be killed at any of its commits and trims."""
+    """Stands in for a session. It can be killed at any of its commits and trims."""
 
     def __init__(self):
         self.records, self.first, self.trims, self.reads = [], 0, [], 0
@@ -40,14 +41,14 @@ class Cluster:
         at.committed = at.offset, at.note
         self.records, self.committed, self._sent = self.records + self._sent, deepcopy(self.positions), []
 
-    def end(self, session, partition):
+    def end(self, partition):
         return len(self.records)
 
-    def read(self, session, partition):
+    def read(self, partition):
         self.reads += 1
-        yield self.records[self.first :]
+        yield [Message(key=key, value=value) for key, value in self.records[self.first :]]
 
-    def trim(self, session, partition, offset):
+    def trim(self, partition, offset):
         self._step()
         self.trims.append((partition, offset))
         self.first = offset if partition == LOG else self.first
@@ -84,7 +85,7 @@ class Slots:
 
 
 def restored(cluster, **options):
-    changelog = Changelog(cluster, LOG, SOURCE, Slots, **options)
+    changelog = Changelog(LOG, SOURCE, Slots, **options)
     deque(changelog.restore(cluster), 0)
     return changelog
 

@@ -6,8 +6,7 @@ from confluent_kafka.admin import AdminClient
 from msgspec.structs import replace
 
 from monitor.errors import CalmonError, UsageError
-from monitor.join.batches import Order, SumBatch
-from monitor.kafka.cluster import clients
+from monitor.join.batches import Order
 from monitor.kafka.cluster.offsets import offset_of
 from monitor.kafka.cluster.topics import Layout, names
 from monitor.kafka.runtime.agreement import (
@@ -17,7 +16,8 @@ from monitor.kafka.runtime.agreement import (
     running_group,
     shared_settings,
 )
-from monitor.kafka.runtime.positions import by_partition, newest_epoch
+from monitor.kafka.runtime.orders import send_order
+from monitor.kafka.runtime.positions import newest_epoch
 from monitor.kafka.runtime.published import read_report
 from monitor.kafka.runtime.start import (
     MEND,
@@ -27,11 +27,9 @@ from monitor.kafka.runtime.start import (
     has_state,
     known_topic_ids,
     read_start,
-    stored_origins,
     write_start,
 )
 from monitor.settings import Settings
-from monitor.storage import wire
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +66,7 @@ def check_start(settings: Settings, admin: AdminClient, start: Start, shards: in
         if then != now:
             raise UsageError(f"{what} was {then} when {settings.name} first ran and is {now} now: undo that, or {MEND}")
     if differences(start.agreed, shared_settings(settings)) and running_group(settings, admin):
-        check_agreement(settings, start)
+        check_agreement(settings, start.agreed, start.rollout)
 
 
 def check_still_current(settings: Settings, admin: AdminClient, start: Start) -> None:
@@ -76,20 +74,20 @@ def check_still_current(settings: Settings, admin: AdminClient, start: Start) ->
     newest = read_start(settings, admin) or start
     if newest.epoch != start.epoch:
         raise CalmonError(f"{settings.name} has been rebuilt since this worker started: start it again")
-    check_agreement(settings, newest)
+    check_agreement(settings, newest.agreed, newest.rollout)
 
 
 def _upgraded(settings: Settings, admin: AdminClient, start: Start) -> Start:
     """Format 1's record, with the topics' ids. Where nothing has been committed under it, the groups have no say."""
     ids = known_topic_ids(settings, admin)
     origins = {
-        stage: {topic: replace(checkpoints, topic_id=ids.get(topic, "")) for topic, checkpoints in topics.items()}
-        for stage, topics in start.origins.items()
+        stage: {key: place._replace(topic_id=ids.get(key[0], "")) for key, place in places.items()}
+        for stage, places in start.origins.items()
     }
-    rows = by_partition(origins["join"])
+    rows = origins["join"]
     has_run = running_group(settings, admin) or any(offset_of(admin, p, latest=True) != rows[p].offset for p in rows)
-    if has_run:  # so that no reader has to migrate the published history again for every request
-        clients.send_now(settings, names(settings).sums, wire.pack(SumBatch(order=Order("republish"))))
+    if has_run:  # in blocks, which are far quicker to read than format 1's record for each step
+        send_order(settings, Order("republish"))
     return replace(start, topic_ids=ids, origins=origins, relies_on_groups=bool(has_run))
 
 
@@ -98,14 +96,14 @@ def _recovered(settings: Settings, admin: AdminClient, first: Start) -> Start:
     log.warning("topic %s has lost its records, and is written again", names(settings).control)
     epoch = newest_epoch(settings, admin)
     origins = {
-        stage: {partition: place._replace(offset=0) for partition, place in by_partition(topics).items()}
-        for stage, topics in first.origins.items()
+        stage: {partition: place._replace(offset=0) for partition, place in places.items()}
+        for stage, places in first.origins.items()
     }
     return replace(
         first,
         epoch=first.epoch if epoch is None else epoch,
         step_ms=round(read_report(settings).step_seconds * 1000),
-        origins=stored_origins(origins),
+        origins=origins,
         live_from=[],
         promised_from={topic: [] for topic in first.promised_from},
         relies_on_groups=epoch is None,

@@ -1,7 +1,5 @@
 """The settings that workers of one deployment must share, since each serves only a part of the records."""
 
-from typing import Protocol
-
 import msgspec
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient
@@ -15,11 +13,6 @@ from monitor.settings import Settings
 
 class DisagreementError(UsageError):
     """This worker's settings differ from those of workers that are running."""
-
-
-class Agreement(Protocol):
-    agreed: dict[str, str]  # empty where the workers' settings are not known
-    rollout: str
 
 
 def reading_settings(settings: Settings) -> dict[str, str]:
@@ -49,9 +42,9 @@ def differences(theirs: dict[str, str], ours: dict[str, str]) -> list[str]:
     return [name for name, value in ours.items() if theirs.get(name, value) != value]
 
 
-def check_agreement(settings: Settings, agreement: Agreement) -> None:
-    ours, theirs = shared_settings(settings), agreement.agreed
-    if (differing := differences(theirs, ours)) and not (settings.rollout and settings.rollout == agreement.rollout):
+def check_agreement(settings: Settings, theirs: dict[str, str], their_rollout: str) -> None:
+    ours = shared_settings(settings)
+    if (differing := differences(theirs, ours)) and not (settings.rollout and settings.rollout == their_rollout):
         name = differing[0]
         raise DisagreementError(
             f"setting {name} is {ours[name]} here and {theirs[name]} in other workers of {settings.name}: make it the "

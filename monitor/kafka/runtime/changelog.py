@@ -1,12 +1,11 @@
 """A stage's state in Kafka: what changed, in the transaction that changed it, and now and then a snapshot."""
 
-import time
 from collections.abc import Callable, Iterator
+from time import monotonic
 from typing import Generic, Protocol, TypeVar
 
 from monitor.errors import StoredDataError, UnavailableError
 from monitor.kafka.cluster.offsets import Partition
-from monitor.kafka.runtime.own_topics import OwnTopics
 from monitor.kafka.runtime.session import Session
 from monitor.kafka.runtime.start import MEND
 from monitor.storage.log import (
@@ -40,15 +39,9 @@ class Changelog(Generic[State]):
     """One partition of a changelog, the input partition that it belongs to, and the state that it holds."""
 
     def __init__(
-        self,
-        topics: OwnTopics,
-        partition: Partition,
-        source: Partition,
-        new: Callable[[], State],
-        clock: Callable[[], float] = time.monotonic,
+        self, partition: Partition, source: Partition, new: Callable[[], State], clock: Callable[[], float] = monotonic
     ) -> None:
         self.state = new()
-        self._topics = topics
         self._partition = partition
         self._source = source
         self._new = new
@@ -65,9 +58,9 @@ class Changelog(Generic[State]):
         self.state, self._number, self._cost = self._new(), None, 0
         replay = Replay(self._new)
         try:
-            for records in self._topics.read(session, self._partition):
-                for key, value in records:
-                    replay.take(key, value)
+            for messages in session.read(self._partition):
+                for message in messages:
+                    replay.take(message.key() or b"", message.value() or b"")
                 yield
             if replay.number > expected:  # where only the group has the position, the right one may yet show
                 where = f"{self._source[0]}[{self._source[1]}]"
@@ -91,11 +84,11 @@ class Changelog(Generic[State]):
             self._snapshot(session)
         committed = session.positions[self._source].committed
         if committed and self._clock() - self._trimmed_at > _TRIM_INPUT_SECONDS:
-            self._topics.trim(session, self._source, committed[0])
+            session.trim(self._source, committed[0])
             self._trimmed_at = self._clock()
 
     def _snapshot(self, session: Session) -> None:
-        begins_at = self._topics.end(session, self._partition)
+        begins_at = session.end(self._partition)
         self._cost = committed_cost = 0
         self._append(session, SNAPSHOT_BEGINS, b"")
         for part in self.state.snapshot():
@@ -106,7 +99,7 @@ class Changelog(Generic[State]):
         self._append(session, SNAPSHOT_ENDS, b"")
         session.commit()
         self._cost = min(self._cost, self.state.nbytes)
-        self._topics.trim(session, self._partition, begins_at)
+        session.trim(self._partition, begins_at)
 
     def _append(self, session: Session, kind: int, value: bytes) -> None:
         assert self._number is not None

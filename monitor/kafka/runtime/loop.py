@@ -2,7 +2,6 @@
 
 import logging
 import time
-import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from threading import Event
@@ -16,7 +15,7 @@ from monitor.kafka.cluster.clients import LARGEST_INTERNAL_RECORD
 from monitor.kafka.cluster.offsets import Partition
 from monitor.kafka.cluster.topics import Layout, MissingTopicError, ensure_topics, names
 from monitor.kafka.runtime.admission import check_still_current
-from monitor.kafka.runtime.positions import Place, Position, read_places
+from monitor.kafka.runtime.positions import Position
 from monitor.kafka.runtime.session import Batch, Membership, Session
 from monitor.kafka.runtime.start import Start
 from monitor.report.vitals import Vitals
@@ -80,10 +79,14 @@ class Loop:
         self._task, self._vitals, self._stop = task, task.vitals, stop
         self._lag_at = 0.0
         self._has_failed = False
-        transactional_id = f"{task.settings.name}.{task.name}.{uuid.uuid4().hex[:12]}"
-        epoch, longest_turn = task.context.start.epoch, task.longest_turn_seconds
         self._membership = Membership(
-            task.settings, task.name, epoch, transactional_id, longest_turn, task.vitals, stop.is_set
+            settings=task.settings,
+            stage=task.name,
+            epoch=task.context.start.epoch,
+            trims=task.context.layout.trims,
+            longest_turn_seconds=task.longest_turn_seconds,
+            vitals=task.vitals,
+            is_stopping=stop.is_set,
         )
 
     def run(self) -> None:
@@ -214,13 +217,10 @@ class Loop:
     def _find_positions(self, session: Session, partitions: list[Partition]) -> Iterator[None]:
         if not partitions:
             return
-        task, start = self._task, self._task.context.start
+        task = self._task
         in_group = session.committed(partitions)
-        stored: dict[Partition, Place] = {}
         if task.context.layout.trims:
-            check_still_current(task.settings, session.admin, start)
-            stored = yield from read_places(task.settings, session.admin, task.name, start.epoch, partitions)
-        for found in in_group:
-            partition = found.topic, found.partition
-            place = start.place(task.settings, task.name, found, stored.get(partition), session.topic_ids)
-            session.positions[partition] = Position.at(place, session.topic_ids.get(found.topic, ""))
+            check_still_current(task.settings, session.admin, task.context.start)
+        ids = session.topic_ids
+        places = yield from task.context.start.places(task.settings, session.admin, task.name, in_group, ids)
+        session.positions = {key: Position.at(place, ids.get(key[0], "")) for key, place in places.items()}

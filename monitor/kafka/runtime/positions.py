@@ -12,7 +12,6 @@ from typing import ClassVar, NamedTuple
 
 from confluent_kafka.admin import AdminClient
 from msgspec import Struct
-from msgspec.structs import astuple
 from xxhash import xxh3_64_hexdigest
 
 from monitor.kafka.cluster.offsets import Partition, offset_of
@@ -41,6 +40,9 @@ class Place(NamedTuple):
 
     def is_in(self, topic_id: str) -> bool:
         return self.topic_id in ("", topic_id)
+
+
+Places = dict[Partition, Place]
 
 
 @dataclass
@@ -89,46 +91,15 @@ class Position:
         return self.at_end or self.is_finished or time.monotonic() - self.reached_end_at < _RECENTLY_SECONDS
 
 
-class Checkpoint(Struct, array_like=True):
-    offset: int
-    note: str
-    commits: int
-    unread: int
-
-
-class TopicCheckpoints(Struct, array_like=True):
-    """Places as they are stored, with each topic's name and id given once."""
-
-    topic_id: str
-    partitions: dict[int, Checkpoint]
-
-
 class Positions(Struct, array_like=True):
     stored_as: ClassVar = "Positions"
-    topics: dict[str, TopicCheckpoints]
+    places: Places
 
 
-def by_topic(places: Mapping[Partition, Place]) -> dict[str, TopicCheckpoints]:
-    topics: dict[str, TopicCheckpoints] = {}
-    for (topic, number), place in places.items():
-        topics.setdefault(topic, TopicCheckpoints(place.topic_id, {})).partitions[number] = Checkpoint(*place[1:])
-    return topics
-
-
-def by_partition(topics: Mapping[str, TopicCheckpoints]) -> dict[Partition, Place]:
-    return {
-        (topic, number): Place(checkpoints.topic_id, *astuple(checkpoint))
-        for topic, checkpoints in topics.items()
-        for number, checkpoint in checkpoints.partitions.items()
-    }
-
-
-def record(
-    settings: Settings, stage: str, epoch: int, places: Mapping[Partition, Place]
-) -> tuple[str, bytes, bytes, int]:
+def record(settings: Settings, stage: str, epoch: int, places: Places) -> tuple[str, bytes, bytes, int]:
     """Topic, value, key and partition. The key names the partitions, so compaction keeps the newest place of each."""
     key = f"{epoch}/{xxh3_64_hexdigest(repr(sorted(places)).encode())}".encode()
-    return names(settings).positions, wire.pack(Positions(by_topic(places))), key, STAGES.index(stage)
+    return names(settings).positions, wire.pack(Positions(places)), key, STAGES.index(stage)
 
 
 def _epoch_of(key: bytes | None) -> int | None:
@@ -148,14 +119,14 @@ def newest_epoch(settings: Settings, admin: AdminClient) -> int | None:
 
 def read_places(
     settings: Settings, admin: AdminClient, stage: str, epoch: int, wanted: Collection[Partition]
-) -> Generator[None, None, dict[Partition, Place]]:
+) -> Generator[None, None, Places]:
     """The newest place of each wanted partition that has one, all as of one moment. It yields while it waits.
 
     They are nearly always among the last records, so it reads backwards in growing stretches.
     """
     partition = names(settings).positions, STAGES.index(stage)
     end, size = offset_of(admin, partition, latest=True), _FIRST_LOOK_OFFSETS
-    places: dict[Partition, Place] = {}
+    places: Places = {}
     while end > 0:
         values: dict[bytes | None, bytes] = {}  # the newest for each key, oldest first
         for messages in read_range(settings, partition, first := max(0, end - size), end):
@@ -165,7 +136,7 @@ def read_places(
             yield
         for key, value in reversed(values.items()):
             if _epoch_of(key) == epoch:
-                places = by_partition(wire.unpack(value, Positions).topics) | places
+                places = wire.unpack(value, Positions).places | places
         if all(partition in places for partition in wanted):
             break
         end, size = first, size * _LOOK_GROWTH
@@ -176,7 +147,7 @@ def commit_key(stage: str, partition: Partition, commits: int) -> bytes:
     return f"{stage}/{partition[0]}/{partition[1]}/{commits}".encode()
 
 
-def is_committed_by(key: bytes | None, places: Mapping[str, Mapping[Partition, Place]]) -> bool:
+def is_committed_by(key: bytes | None, places: Mapping[str, Places]) -> bool:
     """Whether a record with this key was written by the time that the stages stood at these places."""
     if not key:  # an operator wrote it, or format 1
         return True

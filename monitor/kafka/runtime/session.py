@@ -1,6 +1,8 @@
 """One membership of a consumer group, with the producer whose transactions carry its offsets."""
 
+import logging
 import time
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
@@ -15,13 +17,14 @@ from confluent_kafka.admin import AdminClient
 
 from monitor.errors import UnavailableError
 from monitor.kafka.cluster import clients
-from monitor.kafka.cluster.offsets import Partition, topic_ids
-from monitor.kafka.cluster.tail import unread
+from monitor.kafka.cluster.offsets import Partition, offset_of, topic_ids
+from monitor.kafka.cluster.tail import read_range, unread
 from monitor.kafka.runtime import positions
-from monitor.kafka.runtime.positions import Place, Position
+from monitor.kafka.runtime.positions import Position
 from monitor.report.vitals import Vitals
 from monitor.settings import Settings
 
+log = logging.getLogger(__name__)
 _CALL_SECONDS = 5  # a blocking call returns this often, so that the loop is seen to be alive
 _GIVE_UP_SECONDS = 30
 # librdkafka follows a topic that is made again, from the old one's offset. But it first pauses for half a second after
@@ -37,10 +40,11 @@ class Membership:
     settings: Settings
     stage: str
     epoch: int
-    transactional_id: str
+    trims: bool  # the demo's broker can neither trim nor measure a partition, so there every changelog reads as empty
     longest_turn_seconds: int
     vitals: Vitals
     is_stopping: Callable[[], bool]
+    suffix: str = field(default_factory=lambda: uuid.uuid4().hex[:12])  # of its transactional id
     out_of_range: set[Partition] = field(default_factory=set)  # where the broker has refused to read on
 
 
@@ -77,7 +81,7 @@ class Session:
         self._outbox: list[tuple[str, bytes | None, bytes | None, int]] = []
         group = f"{self._settings.name}.{membership.stage}"
         self._consumer = clients.stage_consumer(self._settings, group, membership.longest_turn_seconds)
-        self._producer = clients.stage_producer(self._settings, membership.transactional_id, largest_record)
+        self._producer = clients.stage_producer(self._settings, f"{group}.{membership.suffix}", largest_record)
 
     @cached_property
     def admin(self) -> AdminClient:
@@ -164,6 +168,28 @@ class Session:
     def _end_of(self, partition: Partition) -> int:
         return int(self._consumer.get_watermark_offsets(TopicPartition(*partition), cached=True)[1])
 
+    def end(self, partition: Partition) -> int:
+        """Of one of calmon's own topics."""
+        return offset_of(self.admin, partition, latest=True) if self._membership.trims else 0
+
+    def read(self, partition: Partition) -> Iterator[list[Message]]:
+        """All the committed records of one of calmon's own topics, in batches, some of them empty."""
+        end = self.end(partition)
+        return read_range(self._settings, partition, offset_of(self.admin, partition, latest=False) if end else 0, end)
+
+    def trim(self, partition: Partition, offset: int) -> None:
+        """Delete the records before `offset`. A failure costs only disk, and the next trim makes up for it."""
+        if not self._membership.trims:
+            return
+        assert offset >= 0  # to Kafka, -1 means everything
+        try:
+            self.admin.list_topics(partition[0], _CALL_SECONDS)  # nothing else refreshes a stale leader
+            answers = self.admin.delete_records([TopicPartition(*partition, offset)], request_timeout=_CALL_SECONDS)
+            clients.result_of(*answers.values())
+        except KafkaException as exception:
+            del self.admin
+            log.warning("cannot trim %s: %s", partition[0], clients.describe(exception.args[0], self._settings))
+
     def commit_key(self, partition: Partition | None = None) -> bytes:
         """A key for records to the next stage, by which a backup tells which commit they belong to."""
         partition = partition or next(iter(self.positions))
@@ -194,7 +220,7 @@ class Session:
         moved = self.uncommitted or dict([next(iter(self.positions.items()))])
         offsets = [TopicPartition(*partition, at.offset, at.note) for partition, at in moved.items()]
         # 2. Open the transaction, and produce what was sent, with the position of every partition that is held.
-        places: dict[Partition, Place] = {partition: at.next_place() for partition, at in self.positions.items()}
+        places = {partition: at.next_place() for partition, at in self.positions.items()}
         self.send(*positions.record(self._settings, self._membership.stage, self._membership.epoch, places))
         produce, outbox, self._outbox = self.begin(), self._outbox, []
         for record in outbox:

@@ -1,7 +1,7 @@
 """The control record: where a deployment began, on which topics, and under which settings."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Generator, Mapping
 from itertools import chain
 from typing import ClassVar, Literal
 
@@ -15,12 +15,12 @@ from monitor.kafka.cluster.offsets import Partition, offset_of, offsets_of, topi
 from monitor.kafka.cluster.tail import read_range
 from monitor.kafka.cluster.topics import names, partition_counts
 from monitor.kafka.runtime.agreement import reading_settings, shared_settings
-from monitor.kafka.runtime.positions import Place, TopicCheckpoints, by_partition, by_topic
+from monitor.kafka.runtime.positions import Place, Places, read_places
 from monitor.settings import Settings
 from monitor.storage import wire
 
 MEND = "stop every worker and run `calmon rebuild`"
-Origins = dict[str, dict[Partition, Place]]  # by stage
+Origins = dict[str, Places]  # by stage
 
 
 class Start(Struct):
@@ -34,11 +34,11 @@ class Start(Struct):
     predictions: str
     outcomes: str
     topic_ids: dict[str, str]
-    origins: dict[str, dict[str, TopicCheckpoints]]  # by stage and topic
+    origins: Origins
     live_from: list[int]  # by partition: earlier predictions are a backlog, to learn from and not to emit
     promised_from: dict[str, list[int]]  # earlier records were there at the first start, and are not missed if they go
     relies_on_groups: bool = False  # some commits are only there, as all were under format 1
-    agreed: dict[str, str] = {}  # the settings that the workers share
+    agreed: dict[str, str] = {}  # the settings that the workers share, or empty where they are not known
     rollout: str = ""
     learned_with: dict[str, str] = {}  # the settings by which the first records were read
     unfinished: Literal["rebuild", "restore"] | None = None  # no worker starts meanwhile
@@ -60,12 +60,24 @@ class Start(Struct):
         topic = names(settings).positions
         return self.relies_on_groups or self.topic_ids.get(topic) != ids.get(topic)
 
-    def place(
+    def places(
+        self, settings: Settings, admin: AdminClient, stage: str, in_group: list[TopicPartition], ids: Mapping[str, str]
+    ) -> Generator[None, None, Places]:
+        """Where a stage last stood in these partitions, given its group's offsets. It yields while it waits.
+
+        Ask the group first: a commit that comes in between must not look like one that the positions topic lacks.
+        """
+        wanted = {(at.topic, at.partition): at for at in in_group}
+        stored: Places = {}
+        if names(settings).positions in ids:
+            stored = yield from read_places(settings, admin, stage, self.epoch, wanted)
+        return {key: self._place(settings, stage, at, stored.get(key), ids) for key, at in wanted.items()}
+
+    def _place(
         self, settings: Settings, stage: str, in_group: TopicPartition, stored: Place | None, ids: Mapping[str, str]
     ) -> Place:
-        """Where a stage last stood, given its group's offset and its newest record in the positions topic."""
         topic, number = in_group.topic, in_group.partition
-        origin = by_partition(self.origins[stage]).get((topic, number))
+        origin = self.origins[stage].get((topic, number))
         topic_id = ids.get(topic, "")
         place = stored or origin or Place(topic_id, 0)
         if not self.needs_groups(settings, ids):
@@ -134,7 +146,7 @@ def first_start(settings: Settings, admin: AdminClient, shards: int, ids: dict[s
         predictions=predictions,
         outcomes=outcomes,
         topic_ids=ids,
-        origins=stored_origins(origins),
+        origins=origins,
         live_from=live_from,
         promised_from={predictions: live_from, outcomes: outcomes_end},
         agreed=shared_settings(settings),
@@ -143,9 +155,5 @@ def first_start(settings: Settings, admin: AdminClient, shards: int, ids: dict[s
     )
 
 
-def places_at(topic: str, offsets: list[int], ids: Mapping[str, str]) -> dict[Partition, Place]:
+def places_at(topic: str, offsets: list[int], ids: Mapping[str, str]) -> Places:
     return {(topic, n): Place.after_all_commits(ids.get(topic, ""), offset) for n, offset in enumerate(offsets)}
-
-
-def stored_origins(origins: Origins) -> dict[str, dict[str, TopicCheckpoints]]:
-    return {stage: by_topic(places) for stage, places in origins.items()}

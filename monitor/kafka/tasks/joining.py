@@ -12,7 +12,6 @@ from monitor.kafka.cluster.topics import names
 from monitor.kafka.runtime.changelog import Changelog
 from monitor.kafka.runtime.gaps import check_no_gap
 from monitor.kafka.runtime.loop import Context, Task
-from monitor.kafka.runtime.own_topics import OwnTopics
 from monitor.kafka.runtime.published import ReportStore
 from monitor.kafka.runtime.session import Batch, Session
 from monitor.storage import wire
@@ -84,9 +83,7 @@ class Joining(Task):
 
     def _changelog(self, number: int) -> Changelog[Shard]:
         partition, source = (self._names.join_changelog, number), (self._names.rows, number)
-        return Changelog(
-            OwnTopics(self.context), partition, source, partial(Shard, self.settings, number, self._reports.index)
-        )
+        return Changelog(partition, source, partial(Shard, self.settings, number, self._reports.index))
 
     def _note_size(self) -> None:
         self.vitals.state_bytes = sum(changelog.state.nbytes for changelog in self._logs.values())

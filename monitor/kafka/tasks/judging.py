@@ -16,7 +16,6 @@ from monitor.kafka.runtime.changelog import Changelog
 from monitor.kafka.runtime.gaps import check_calibrators, check_no_gap
 from monitor.kafka.runtime.history import HistoryIndex
 from monitor.kafka.runtime.loop import Context, Task
-from monitor.kafka.runtime.own_topics import OwnTopics
 from monitor.kafka.runtime.published import ReportStore
 from monitor.kafka.runtime.session import Batch, Session
 from monitor.report.document import Report, StreamReport
@@ -42,9 +41,7 @@ class Judging(Task):
 
     def forget(self) -> None:
         partition = (self._names.judge_changelog, 0)
-        self._log = Changelog(
-            OwnTopics(self.context), partition, self._source, lambda: Judge(self.settings, self._feed.registry)
-        )
+        self._log = Changelog(partition, self._source, lambda: Judge(self.settings, self._feed.registry))
         self._rounds: Rounds | None = None
         self.is_busy = False
 

@@ -24,7 +24,7 @@ from monitor.kafka.cluster.tail import Reader
 from monitor.kafka.cluster.topics import names
 from monitor.kafka.runtime.agreement import running_group
 from monitor.kafka.runtime.gaps import check_calibrators
-from monitor.kafka.runtime.positions import by_topic, is_committed_by
+from monitor.kafka.runtime.positions import is_committed_by
 from monitor.kafka.runtime.start import MEND, Origins, Start, check_finished
 from monitor.settings import Settings
 from monitor.storage import wire
@@ -82,7 +82,7 @@ def _manifest(settings: Settings, admin: AdminClient, start: Start, cut: Origins
         step_ms=start.step_ms,
         shards=start.shards,
         learned_with=start.learned_with,
-        inputs={sides[topic]: checkpoints for topic, checkpoints in by_topic(read).items()},
+        inputs={(sides[topic], number): place for (topic, number), place in read.items()},
         unread_from_ms={side: times.get(topic, at_ms) for topic, side in sides.items()},
         join_notes=[cut["join"][topics.rows, shard].note for shard in range(start.shards)],
         judge_note=cut["judge"][topics.sums, 0].note,

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from msgspec import Struct
 
-from monitor.kafka.runtime.positions import TopicCheckpoints
+from monitor.kafka.runtime.positions import Places
 from monitor.storage import wire
 from monitor.storage.archive import Copy
 from monitor.storage.log import Replay
@@ -21,7 +21,7 @@ class Manifest(Struct):
     step_ms: int
     shards: int
     learned_with: dict[str, str]
-    inputs: dict[str, TopicCheckpoints]  # by side: the state has all records before these
+    inputs: Places  # by side and partition: the state has all records before these
     unread_from_ms: dict[str, int]  # the same as Kafka times, for topics with other offsets
     join_notes: list[str]  # the number of the last record of each changelog
     judge_note: str

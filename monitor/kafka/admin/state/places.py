@@ -14,7 +14,7 @@ from monitor.kafka.cluster import clients
 from monitor.kafka.cluster.offsets import Partition, first_since, offset_of, offsets_of, partitions_of, topic_ids
 from monitor.kafka.cluster.tail import read_range
 from monitor.kafka.cluster.topics import names, partition_counts
-from monitor.kafka.runtime.positions import Place, read_places
+from monitor.kafka.runtime.positions import Place
 from monitor.kafka.runtime.start import Origins, Start, has_state, read_start
 from monitor.settings import Settings
 
@@ -41,18 +41,12 @@ def required_start(settings: Settings, admin: AdminClient) -> Start:
 
 def places_of(settings: Settings, admin: AdminClient, start: Start, stage: str) -> dict[Partition, Place]:
     """As a worker would find them. A StoredDataError says that they are not known."""
-    topic = names(settings).positions
-    ids = topic_ids(settings, admin, [*start.origins[stage], topic])
-    wanted = [partition for name in start.origins[stage] if name in ids for partition in partitions_of(admin, name)]
-    # The group first: a commit that comes in between must not look like one that the positions topic lacks.
-    in_group = _group_offsets(admin, f"{settings.name}.{stage}") if start.needs_groups(settings, ids) else {}
-    stored = _finished(read_places(settings, admin, stage, start.epoch, wanted)) if topic in ids else {}
-    return {
-        partition: start.place(
-            settings, stage, in_group.get(partition, TopicPartition(*partition)), stored.get(partition), ids
-        )
-        for partition in wanted
-    }
+    topics = dict.fromkeys(topic for topic, _ in start.origins[stage])
+    ids = topic_ids(settings, admin, [*topics, names(settings).positions])
+    wanted = [partition for topic in topics if topic in ids for partition in partitions_of(admin, topic)]
+    known = _group_offsets(admin, f"{settings.name}.{stage}") if start.needs_groups(settings, ids) else {}
+    in_group = [known.get(partition, TopicPartition(*partition)) for partition in wanted]
+    return _finished(start.places(settings, admin, stage, in_group, ids))
 
 
 def read_so_far(start: Start, places: Origins, ids: Mapping[str, str]) -> dict[Partition, Place]:

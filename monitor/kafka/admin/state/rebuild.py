@@ -31,14 +31,13 @@ from monitor.kafka.cluster import clients
 from monitor.kafka.cluster.offsets import Partition, offset_of, topic_ids
 from monitor.kafka.cluster.topics import ensure_topics, names
 from monitor.kafka.runtime.agreement import differences, reading_settings, running_group
-from monitor.kafka.runtime.positions import Place, by_partition
+from monitor.kafka.runtime.positions import Place
 from monitor.kafka.runtime.start import (
     Origins,
     Start,
     check_finished,
     first_start,
     places_at,
-    stored_origins,
     write_start,
 )
 from monitor.records.fields import SIDES
@@ -169,7 +168,7 @@ def _open_incidents(found: Survey) -> list[tuple[str, Incident]]:
 
 def _relearning(plan: Plan, start: Start) -> Start:
     """As a first start, but that the output goes on where it stopped."""
-    found, topics, origins = plan.found, names(plan.settings), _origins(start)
+    found, topics, origins = plan.found, names(plan.settings), dict(start.origins)
     emptied = (topics.rows, topics.join_changelog, topics.sums, topics.judge_changelog, topics.reports, topics.history)
     ends = ends_of(found.admin, emptied)
     for stage, queue in (("join", topics.rows), ("judge", topics.sums)):
@@ -178,7 +177,7 @@ def _relearning(plan: Plan, start: Start) -> Start:
     live_from = _offsets(served, found)
     return replace(
         start,
-        origins=stored_origins(origins),
+        origins=origins,
         live_from=live_from,
         promised_from=start.promised_from | {start.predictions: live_from},
         trims=ends,
@@ -188,7 +187,7 @@ def _relearning(plan: Plan, start: Start) -> Start:
 def _keeping(plan: Plan, start: Start, writer: Writer) -> Start:
     """Every stage goes on from its place."""
     settings, found, old, topics = plan.settings, plan.found, plan.found.start, names(plan.settings)
-    origins = _origins(start) | {"calibrate": _served(plan, start)} | {s: found.places[s] for s in ("join", "judge")}
+    origins = start.origins | {"calibrate": _served(plan, start)} | {s: found.places[s] for s in ("join", "judge")}
     ids, promised_from, live_from = dict(start.topic_ids), old.promised_from | plan.resumes, old.live_from
     for topic in (start.predictions, start.outcomes):
         if topic in plan.resumes:
@@ -214,7 +213,7 @@ def _keeping(plan: Plan, start: Start, writer: Writer) -> Start:
             writer.send(topics.sums, record)
     return replace(
         start,
-        origins=stored_origins(origins),
+        origins=origins,
         topic_ids=ids,
         live_from=live_from,
         promised_from=promised_from,
@@ -234,11 +233,7 @@ def _requeue(found: Survey, origins: Origins, source: Partition, first: int, wri
             writer.send(source[0], wire.pack(record), partition=source[1])
 
 
-def _origins(start: Start) -> Origins:
-    return {stage: by_partition(topics) for stage, topics in start.origins.items()}
-
-
 def _served(plan: Plan, start: Start) -> dict[Partition, Place]:
     """Where the output stopped. Where that is not known, as at a first start."""
     known = plan.found.places.get("calibrate", {})
-    return {partition: known.get(partition, place) for partition, place in _origins(start)["calibrate"].items()}
+    return {partition: known.get(partition, place) for partition, place in start.origins["calibrate"].items()}

@@ -19,7 +19,7 @@ from monitor.kafka.cluster.offsets import offsets_of
 from monitor.kafka.cluster.tail import read_to_end
 from monitor.kafka.cluster.topics import ensure_topics, names
 from monitor.kafka.runtime.positions import Place
-from monitor.kafka.runtime.start import Start, first_start, known_topic_ids, places_at, stored_origins, write_start
+from monitor.kafka.runtime.start import Start, first_start, known_topic_ids, places_at, write_start
 from monitor.records.fields import SIDES
 from monitor.settings import Settings
 from monitor.storage import wire
@@ -89,11 +89,11 @@ def _count_present(settings: Settings, archive: Archive, name: str) -> int:
 
 def _resume_at(settings: Settings, admin: AdminClient, start: Start, manifest: Manifest, side: str) -> list[int]:
     """The very offsets in the topic that was backed up, and the same Kafka time in any other, such as a mirror."""
-    topic, then = getattr(settings, side), manifest.inputs.get(side)
+    topic, then = getattr(settings, side), manifest.inputs.get((side, 0))
     if then is None or then.topic_id != start.topic_ids[topic]:
         return offsets_since(admin, topic, manifest.unread_from_ms.get(side, 0))
     numbers = range(len(offsets_of(admin, topic, latest=True)))
-    return [then.partitions[number].offset if number in then.partitions else 0 for number in numbers]
+    return [manifest.inputs[side, number].offset if (side, number) in manifest.inputs else 0 for number in numbers]
 
 
 def _resuming(
@@ -116,6 +116,4 @@ def _resuming(
         "judge": with_notes(topics.sums, [manifest.judge_note]),
     }
     generation = start.generation + 1
-    return replace(
-        start, generation=generation, origins=stored_origins(origins), live_from=live_from, promised_from=offsets
-    )
+    return replace(start, generation=generation, origins=origins, live_from=live_from, promised_from=offsets)
