@@ -1,13 +1,15 @@
-"""What format 2 writes, where it differs from format 1. A test holds the live classes to these shapes."""
+"""What format 2 writes, where it differs from format 1. A test holds the live classes to these shapes.
 
-from datetime import datetime
+A subclass adds its new fields at the end, and gives a field that it names again another type in the same place.
+"""
+
 from typing import Literal
 
 from msgspec import Struct
 from numpy import ndarray
 
 from monitor.storage import format1
-from monitor.storage.format1 import Activity, Block, Change, Label, Learned, Published, RowChanges
+from monitor.storage.format1 import Activity, Block, Label, Learned, Published
 
 # What the arrays hold. Format 1 called `updated_s` `touched`, and lacked the last field of `steps`.
 _ROW = [
@@ -97,11 +99,7 @@ class RowBatch(Struct):
     deletion: Deletion | None
 
 
-class ShardChanges(Struct, array_like=True):
-    labels: list[Label]
-    forecasts: RowChanges
-    outcomes: RowChanges
-    level: int
+class ShardChanges(format1.ShardChanges):
     outcomes_lost_until_ms: int
 
 
@@ -119,27 +117,12 @@ class SumBatch(Struct):
 # The judge's changelog
 
 
-class Incident(Struct):
-    number: int
-    paged_at: datetime
-    onset: datetime
-    cleared_at: datetime | None
-    ended_by: Literal["recovery", "accept", "rebuild", "delete", "rename"] | None
-    paged: bool
-    kind: Literal["overconfident", "underconfident", "too_high", "too_low", "reshaped", "resolution_lost"]
-    size_points: float
-    cause: Literal["prompt_edit", "model_change", "selection", "unexplained"]
-    advice: str
-    changes: list[Change]
+class Incident(format1.Incident):
+    ended_by: Literal["recovery", "accept", "rebuild", "delete", "rename"] | None  # type: ignore[assignment]
 
 
-class Excursion(Struct):
-    onset: int
-    paged: int
+class Excursion(format1.Excursion):
     incident: Incident | None
-    resumed: int | None
-    ended: int | None
-    is_fresh_start: bool
 
 
 class TrackerState(Struct):
