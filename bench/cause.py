@@ -15,6 +15,7 @@ from monitor.drift.ripeness import Ripeness
 from monitor.instants import to_datetime
 from monitor.settings import DAY_MS
 from monitor.sums.history import History, Variant
+from monitor.sums.periods import Period
 from monitor.sums.slices import Slices
 from simulation.causes import FIRST_MS, STORIES, simulated_log
 from simulation.delays import HORIZON_DAYS
@@ -48,7 +49,7 @@ def causes_found(name, per_day, seeds):
 
 
 def _is_warned(history, day):
-    return score_shift(Slices(history, day + 1 - STEPS_READ, day + 1))[1] is not None
+    return score_shift(Slices(history, Period(day + 1 - STEPS_READ, day + 1)))[1] is not None
 
 
 def quiet_days_warned(name, per_day, seeds, days):

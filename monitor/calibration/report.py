@@ -16,8 +16,9 @@ from monitor.drift.ripeness import Ripeness
 from monitor.report.calibration import CalibratorReport
 from monitor.report.notices import Notice
 from monitor.settings import CalibrationSettings
+from monitor.stats.batch import Runs
 from monitor.stats.correlation import repetition
-from monitor.stats.logistic import NOTHING, fit_line, why_no_line
+from monitor.stats.logistic import NOTHING, fit_lines, why_no_line
 from monitor.sums.bins import BINS, DECILE_OF_BIN, DECILES
 from monitor.sums.history import History
 from monitor.sums.periods import WINDOW_STEPS
@@ -129,10 +130,10 @@ def _one_class_missing(member: Member) -> Notice | None:
 def _resolution_lost(window: Pairs) -> Notice | None:
     inner = (window.bins > 0) & (window.bins < BINS - 1)
     n, positives = window.n[inner] * window.effective_weight, window.positives[inner] * window.effective_weight
-    if window.n[inner].sum() < 0.9 * window.n.sum() or why_no_line(n, positives):
+    if window.n[inner].sum() < 0.9 * window.n.sum() or why_no_line(n, positives, Runs([len(n)]))[0]:
         return None  # forecasts of exactly 0 and 1 are outside the slope, and may hold the resolution
-    (_, slope), covariance = fit_line(n, positives, window.logit[inner])
-    margin = _SLOPE_ERRORS * np.sqrt(covariance[1, 1])
+    (_, (slope,)), covariance = fit_lines(n, positives, window.logit[inner], Runs([len(n)]))
+    margin = _SLOPE_ERRORS * np.sqrt(covariance[1, 1, 0])
     if slope + margin > _COLLAPSED_SLOPE or slope - margin > _USEFUL_SLOPE or slope + margin < -_USEFUL_SLOPE:
         return None
     message = (

@@ -5,7 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from monitor.arrays import Floats, Ints, Mask
-from monitor.stats.comparison import Pooled, Shift, dispersion
+from monitor.stats.batch import Runs
+from monitor.stats.comparison import Comparison
+from monitor.stats.correlation import variance_inflation
 from monitor.sums.slices import Slices, ratio, totals
 
 RAMP_STEPS = (10, 30, 90)  # lengths of the gradual drifts that are tried beside sudden ones
@@ -27,10 +29,10 @@ class WithinGroups(NamedTuple):
 class Attribution:
     """Reduces each row to a score along the drift's own shape, so that accounts differ only in who was exposed."""
 
-    def __init__(self, rows: Slices, pool: Pooled, shift: Shift, first_onset: int, last_onset: int) -> None:
+    def __init__(self, rows: Slices, shift: Comparison, first_onset: int, last_onset: int, repetition: float) -> None:
         self.rows = rows
-        self.score = pool.residual * shift.logits[rows.decile]
-        self.information = rows.n * (pool.variance * shift.logits**2)[rows.decile]
+        self.score = rows.centred_residual() * shift.logits[0, rows.decile]
+        self.information = rows.n * (shift.spread * shift.logits**2)[0, rows.decile]
         score, information = rows.by_step(self.score), rows.by_step(self.information)
         onsets = np.arange(first_onset, last_onset + 1, dtype=np.float64)
         sudden = (onsets[:, None] + np.arange(ONSETS_PER_STEP) / ONSETS_PER_STEP).ravel()
@@ -43,7 +45,10 @@ class Attribution:
         best = exposure[fits.argmax()]
         best = best - best @ information / information.sum()
         unexplained = score - information * best * ratio(best @ score, best**2 @ information)
-        self.dispersion = dispersion(unexplained, information)
+        if_independent = np.array([[repetition * information.sum()]])
+        self.dispersion = (
+            repetition * variance_inflation(unexplained[:, None], if_independent, Runs([len(score)])).item()
+        )
         prior = np.where(lengths == 1, (1 - GRADUAL_SHARE) / ONSETS_PER_STEP, GRADUAL_SHARE / len(RAMP_STEPS))
         # The likelihood of a drift from outside, summed over the steps at which it could have begun.
         self._outside = float(np.logaddexp.reduce(fits / self.dispersion + np.log(prior)))

@@ -9,9 +9,10 @@ from monitor.cause.selection import executed_forecasts, executed_only_notice
 from monitor.drift.ripeness import Ripeness
 from monitor.report.cause import Breakdown, Selection, Slice
 from monitor.report.notices import Notice
-from monitor.stats.comparison import dispersion
+from monitor.stats.batch import Runs
+from monitor.stats.correlation import repetition, variance_inflation
 from monitor.sums.history import EXECUTED, EXECUTION_UNKNOWN, History
-from monitor.sums.periods import BASELINE_LAG_STEPS, WINDOW_STEPS
+from monitor.sums.periods import Period
 from monitor.sums.slices import Labels, Slices, labels_of, quoted, ratio, totals
 
 MAX_CHANGES = 50  # the newest of each kind, so that daily prompt edits do not push the models out
@@ -33,16 +34,17 @@ def breakdown(history: History, ripeness: Ripeness) -> tuple[Breakdown, list[Not
     resolved = steps[fields["n"] > 0]
     # Until a step is ripe, what has resolved so far is all there is to show.
     stop = 1 + (int((resolved if len(resolved) else steps)[-1]) if ripeness.newest is None else ripeness.newest)
-    window = Slices(history, stop - WINDOW_STEPS, stop)
-    baseline = Slices(history, stop - WINDOW_STEPS - BASELINE_LAG_STEPS, stop - BASELINE_LAG_STEPS)
-    latest = Slices(history, int(steps[-STEPS_READ:][0]))
-    labels, tabulate = labels_of(history), _Tabulator(window, baseline)
+    period = Period.window_before(stop)
+    window, baseline = Slices(history, period), Slices(history, period.baseline)
+    latest = Slices(history, Period(int(steps[-STEPS_READ:][0]), int(steps[-1]) + 1))
+    labels = labels_of(history)
+    tabulate = _Tabulator(window, baseline, repetition(history, *period))
     shift, shift_notice = score_shift(latest)
-    begun = [handover for handover in handovers_of(history) if not handover.completes]
+    begun = [handover for handover in handovers_of(history, labels) if not handover.completes]
     log = sorted(handover for what in VERSIONED for handover in [h for h in begun if h.what == what][-MAX_CHANGES:])
     repeated_share = history.episodes.repeated_share()
     result = Breakdown(
-        changes=described(history, log, None if ripeness.newest is None else stop),
+        changes=described(history, labels, log, None if ripeness.newest is None else stop),
         segments=tabulate.by_label(labels["segment"]),
         models=tabulate.by_label(labels["model"]),
         prompts=tabulate.by_label(labels["prompt"]),
@@ -61,13 +63,13 @@ def breakdown(history: History, ripeness: Ripeness) -> tuple[Breakdown, list[Not
 
 
 class _Tabulator:
-    def __init__(self, window: Slices, baseline: Slices) -> None:
+    def __init__(self, window: Slices, baseline: Slices, repeats: float) -> None:
         self.window, self.baseline = window, baseline
         n, positives, p = (window.by_decile(sums) for sums in (window.n, window.positives, window.p))
         rate = (positives + p) / np.maximum(2 * n, 1e-9)  # half observed, half forecast: never 0 through luck alone
-        variance = window.n * (rate * (1 - rate))[window.decile]
-        residual = window.residual - window.n * ratio(positives - p, n)[window.decile]
-        self.variance = variance * dispersion(window.by_step(residual), window.by_step(variance))
+        variance = repeats * window.n * (rate * (1 - rate))[window.decile]
+        terms = window.by_step(window.centred_residual())[:, None]
+        self.variance = variance * variance_inflation(terms, np.array([[variance.sum()]]), Runs([len(terms)])).item()
         self.forecasts, self.baseline_forecasts = float(window.emitted.sum()), float(baseline.emitted.sum())
 
     def _sums(self, groups: Ints, baseline_groups: Ints, width: int) -> Floats:

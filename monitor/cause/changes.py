@@ -1,18 +1,22 @@
 """The log of model and prompt changes, read from which versions made each step's forecasts."""
 
-from dataclasses import dataclass, field
+import math
+from statistics import NormalDist
 from typing import Literal, NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from monitor.arrays import Floats, Ints
+from monitor.arrays import Floats
 from monitor.instants import to_datetime
 from monitor.report.cause import Change
-from monitor.stats.comparison import compare
+from monitor.stats.batch import Runs
+from monitor.stats.comparison import Comparison
+from monitor.stats.contrast import PAIRS
+from monitor.stats.correlation import repetition
 from monitor.sums.history import History
-from monitor.sums.slices import Labels, Slices, labels_of, totals
-from monitor.sums.table import CELL_BITS, CELL_MASK, SumTable, sum_by_key
+from monitor.sums.periods import Period
+from monitor.sums.slices import Labels, Part, Slices, totals
+from monitor.sums.table import sum_by_key
 
 Versioned = Literal["model", "prompt"]
 VERSIONED: tuple[Versioned, ...] = ("model", "prompt")
@@ -22,7 +26,6 @@ MISSED_FORECASTS = 12
 MIN_FORECASTS = 3  # fewer make no version: some producers send a new hash with every request
 COMPARED_STEPS = 90  # on each side of a change
 MIN_COMPARED_PAIRS = 20  # of each version
-MAX_REMEMBERED = 200  # comparisons, for each stream
 
 
 class Handover(NamedTuple):
@@ -33,8 +36,7 @@ class Handover(NamedTuple):
     before: int
     after: int
     step: int  # the first in which the new state of things can be seen
-    start: int  # the steps [start, stop) on which the two versions are compared
-    stop: int
+    compared: Period  # on which the two versions are compared
     completes: bool = False  # the end of a gradual rollout whose start is in the log already
 
 
@@ -49,71 +51,28 @@ class _Tenure(NamedTuple):
     left: bool
 
 
-@dataclass
-class _Memo:
-    """What was last worked out from one History. Each entry is checked against the sums before it is used."""
-
-    emitted: Floats = field(default_factory=lambda: np.zeros((2, 0)))  # steps, and the forecasts in each
-    keys: Ints = field(default_factory=lambda: np.zeros(0, np.int64))  # (step, variant), packed as in SumTable
-    forecasts: Floats = field(default_factory=lambda: np.zeros(0))
-    first_seen_ms: list[int] = field(default_factory=list)
-    handovers: list[Handover] = field(default_factory=list)
-    compared: dict[Handover, tuple[tuple[int, float], Change]] = field(default_factory=dict)
-
-
-# By `History.slices`, which is replaced whenever variants are renumbered.
-_memos: WeakKeyDictionary[SumTable, _Memo] = WeakKeyDictionary()
-
-
-def handovers_of(history: History) -> list[Handover]:
+def handovers_of(history: History, labels: dict[Part, Labels]) -> list[Handover]:
     """Oldest first. Those in rolled-up steps are left out, since their order and dates are no longer known."""
-    return [handover for handover in _all_handovers(history) if handover.step >= history.rolled_up.until]
-
-
-def _all_handovers(history: History) -> list[Handover]:
-    """Only the steps that gained forecasts since the last call are read again."""
-    memo = _memos.get(history.slices) or _Memo()
-    steps, fields = history.by_step()
-    emitted = np.array([steps, fields["emitted"]], np.float64)
-    known = min(len(steps), memo.emitted.shape[1])
-    differs = np.flatnonzero((emitted[:, :known] != memo.emitted[:, :known]).any(axis=0))
-    unchanged = int(differs[0]) if len(differs) else known
-    if unchanged == len(steps):
-        return memo.handovers
-    start = int(steps[max(0, min(unchanged, known - 1))])  # what was the newest step has been kept rounded
-    rows, kept = Slices(history, start), memo.keys.searchsorted(start << CELL_BITS)
-    keys, (forecasts,) = sum_by_key((rows.step << CELL_BITS) | rows.variant, rows.emitted[None])
-    keys, forecasts = keys[forecasts > 0], forecasts[forecasts > 0]
-    # Rounded down to a power of two, the counts of the step that is filling seldom change, and nor does the log.
-    forecasts = np.where(keys >> CELL_BITS == steps[-1], 2 ** np.floor(np.log2(forecasts)), forecasts)
-    if (
-        np.array_equal(keys, memo.keys[kept:])
-        and np.array_equal(forecasts, memo.forecasts[kept:])
-        and history.first_seen_ms == memo.first_seen_ms
-    ):
-        memo.emitted = emitted
-        return memo.handovers
-    keys, forecasts = np.concatenate((memo.keys[:kept], keys)), np.concatenate((memo.forecasts[:kept], forecasts))
-    labels = labels_of(history)
-    handovers = sorted(
-        handover
-        for what in VERSIONED
-        if labels[what].named.sum() > 1
-        for handover in _Usage(history, labels[what], keys, forecasts).handovers(what)
-    )
-    _memos[history.slices] = _Memo(emitted, keys, forecasts, list(history.first_seen_ms), handovers, memo.compared)
-    return handovers
+    kinds = [what for what in VERSIONED if labels[what].named.sum() > 1]
+    if not kinds:
+        return []
+    rows = Slices(history)
+    found = (handover for what in kinds for handover in _Usage(history, labels[what], rows).handovers(what))
+    return sorted(handover for handover in found if handover.step >= history.rolled_up.until)
 
 
 class _Usage:
     """The forecasts of each named version in each step, sorted by version and then by step."""
 
-    def __init__(self, history: History, labels: Labels, keys: Ints, forecasts: Floats) -> None:
-        step, version = keys >> CELL_BITS, labels.of_variant[keys & CELL_MASK]
-        self.steps, place = np.unique(step, return_inverse=True)
+    def __init__(self, history: History, labels: Labels, rows: Slices) -> None:
+        version = labels.of_variant[rows.variant]
+        runs = Runs.of_equal(rows.step, version)
+        version, place, forecasts = version[runs.starts], rows.place[runs.starts], runs.sum(rows.emitted)
+        self.steps = rows.steps
         self.so_far = np.concatenate(([0], totals(place, forecasts, 0).cumsum()))  # forecasts before each step
-        named = (labels.named & (totals(version, forecasts, len(labels.names)) >= MIN_FORECASTS))[version]
-        keys, (self.forecasts,) = sum_by_key((version * len(self.steps) + place)[named], forecasts[named][None])
+        is_version = labels.named & (totals(version, forecasts, len(labels.names)) >= MIN_FORECASTS)
+        kept = is_version[version] & (forecasts > 0)
+        keys, (self.forecasts,) = sum_by_key((version * len(self.steps) + place)[kept], forecasts[kept][None])
         self.version, self.place = np.divmod(keys, len(self.steps))
         self.step_ms = history.step_ms
         self.first_seen_ms = np.full(len(labels.names), np.iinfo(np.int64).max)
@@ -144,9 +103,8 @@ class _Usage:
 
         def note(at_ms: int, before: int, after: int, place: int, first: int, last: int, completes: bool) -> None:
             step = steps[place]
-            start, stop = max(steps[first], steps[max(0, place - COMPARED_STEPS)]), steps[last] + 1
-            stop = min(stop, step + COMPARED_STEPS)
-            handovers.append(Handover(at_ms, what, before, after, step, start, stop, completes))
+            compared = Period(steps[max(first, place - COMPARED_STEPS)], min(steps[last] + 1, step + COMPARED_STEPS))
+            handovers.append(Handover(at_ms, what, before, after, step, compared, completes))
 
         for tenure in tenures:
             ousts_on_first_step = not tenure.first and any(s.left and s.at_ms < tenure.at_ms for s in ending.get(0, ()))
@@ -177,38 +135,39 @@ class _Usage:
         return int(self.version[rows[self.forecasts[rows].argmax()]]) if len(rows) else None
 
 
-def described(history: History, handovers: list[Handover], ripe_stop: int | None) -> list[Change]:
+def described(
+    history: History, labels: dict[Part, Labels], handovers: list[Handover], ripe_stop: int | None
+) -> list[Change]:
     """Each handover with its new version compared to the old, on the steps before `ripe_stop`."""
-    if not handovers:
-        return []
-    memo, labels = _memos[history.slices], labels_of(history)
-    steps, fields = history.by_step()
-    pairs_so_far = np.concatenate(([0], fields["pairs"].cumsum()))
-    starts, stops = np.array([h.start for h in handovers]), np.array([h.stop for h in handovers])
-    stops = starts if ripe_stop is None else np.maximum(starts, np.minimum(stops, ripe_stop))
-    pairs = pairs_so_far[steps.searchsorted(stops)] - pairs_so_far[steps.searchsorted(starts)]
-    if len(memo.compared) > MAX_REMEMBERED:
-        memo.compared = {}
-    compared, changes = memo.compared, []
-    for handover, stop, n in zip(handovers, stops.tolist(), pairs.tolist(), strict=True):
-        known = compared.get(handover)
-        if known is None or known[0] != (stop, n):
-            rows = Slices(history, handover.start, stop)
-            known = compared[handover] = (stop, n), _describe(rows, labels[handover.what], handover)
-        changes.append(known[1])
+    changes = [
+        Change(at=to_datetime(at_ms), what=what, before=labels[what].names[before], after=labels[what].names[after])
+        for at_ms, what, before, after, *_ in handovers
+    ]
+    if not handovers or ripe_stop is None:
+        return changes
+    by_handover = [_old_and_new(history, labels[handover.what], handover, ripe_stop) for handover in handovers]
+    runs = Runs([sums.shape[1] for sums in by_handover])
+    old, new = np.concatenate(by_handover, axis=1)
+    before, after = runs.sum(old), runs.sum(new)
+    found = Comparison(before, after)
+    chi_squared = (found.z([old, new], runs, repetition(history)) ** 2).sum(axis=1)
+    freedom = found.basis.any(axis=2).sum(axis=1)
+    pairs = np.minimum(before[:, PAIRS].sum(axis=1), after[:, PAIRS].sum(axis=1))
+    for i in np.flatnonzero((pairs >= MIN_COMPARED_PAIRS) & (before[:, PAIRS] * after[:, PAIRS]).any(axis=1)):
+        changes[i].shift_points = 100 * float(found.size[i])
+        changes[i].z = _as_z(float(chi_squared[i]), int(freedom[i]))
     return changes
 
 
-def _describe(rows: Slices, labels: Labels, handover: Handover) -> Change:
+def _old_and_new(history: History, labels: Labels, handover: Handover, ripe_stop: int) -> Floats:
+    """(2, steps, 3, deciles)"""
+    rows = Slices(history, Period(handover.compared.start, min(handover.compared.stop, ripe_stop)))
     version = labels.of_variant[rows.variant]
-    old, new = version == handover.before, (version == handover.after) & (rows.step >= handover.step)
-    enough = min(rows.n @ old, rows.n @ new) >= MIN_COMPARED_PAIRS
-    points, z = (compare(rows, old, new) if enough else None) or (None, None)
-    return Change(
-        at=to_datetime(handover.at_ms),
-        what=handover.what,
-        before=labels.names[handover.before],
-        after=labels.names[handover.after],
-        shift_points=points,
-        z=z,
-    )
+    is_new = (version == handover.after) & (rows.step >= handover.step)
+    return rows.decile_sums((version == handover.before) + 2 * is_new, 3)[1:]
+
+
+def _as_z(chi_squared: float, freedom: int) -> float:
+    """The normal deviate that is as unlikely as this chi-squared on one or two degrees of freedom."""
+    p_value = math.exp(-chi_squared / 2)
+    return abs(NormalDist().inv_cdf(p_value / 2)) if freedom == 2 and p_value > 1e-300 else math.sqrt(chi_squared)

@@ -19,8 +19,10 @@ from monitor.drift.ripeness import Ripeness
 from monitor.instants import to_epoch_ms
 from monitor.report.cause import Cause, Change
 from monitor.report.drift import Incident
-from monitor.stats.comparison import pooled, shift_between
+from monitor.stats.comparison import Comparison
+from monitor.stats.correlation import repetition
 from monitor.sums.history import EXECUTED, History
+from monitor.sums.periods import Period
 from monitor.sums.slices import Part, Slices, labels_of
 
 CAUSE_OF: dict[Part, Cause] = {"model": "model_change", "prompt": "prompt_edit", "segment": "selection"}
@@ -69,13 +71,16 @@ class _Inquiry:
             if other.number < incident.number and other.cleared_at:
                 since = other.onset if other.ended_by == "accept" else other.cleared_at
                 start = max(start, min(to_epoch_ms(since) // history.step_ms, onset - NEAR_STEPS))
-        self.rows = rows = Slices(history, start, min(ripe_stop, self.paged + FOLLOW_UP_STEPS))
+        period = Period(start, min(ripe_stop, self.paged + FOLLOW_UP_STEPS))
+        self.rows = rows = Slices(history, period)
         self.first, self.last = max(onset - doubt, start + 1), min(self.paged, ripe_stop - 1, onset + doubt)
 
-        pool = pooled(rows)
-        shift = shift_between(rows, rows.step < onset, rows.step >= onset, pool)
-        self.fit = Attribution(rows, pool, shift, self.first, self.last) if shift and shift.points else None
-        self.handovers = handovers_of(history)
+        before, after = rows.decile_sums(rows.step >= onset, 2).sum(axis=1, keepdims=True)
+        shift = Comparison(before, after)
+        self.fit = (
+            Attribution(rows, shift, self.first, self.last, repetition(history, *period)) if shift.size[0] else None
+        )
+        self.handovers = handovers_of(history, self.labels)
         self.log_odds = self._weigh_changes(self.fit, start) if self.fit else {}
         near = [
             handover
@@ -85,7 +90,7 @@ class _Inquiry:
         suspects = sorted((h for h, odds in self.log_odds.items() if odds > 0), key=lambda h: -self.log_odds[h])
         near.sort(key=lambda handover: abs(handover.step - onset))
         self.named = list(dict.fromkeys(suspects + near))[:MAX_CHANGES]  # the likeliest first
-        self.changes = described(history, self.named, ripe_stop)
+        self.changes = described(history, self.labels, self.named, ripe_stop)
         self.history = history
 
     def _groups(self, part: Part) -> Ints:
@@ -160,7 +165,7 @@ class _Inquiry:
 
     def _undoing(self, blamed: Handover) -> Change | None:
         latest = next(handover for handover in reversed(self.handovers) if handover.what == blamed.what)
-        return described(self.history, [latest], None)[0] if latest.after == blamed.before else None
+        return described(self.history, self.labels, [latest], None)[0] if latest.after == blamed.before else None
 
     def _traffic(self, fit: Attribution) -> _Finding | None:
         """Traffic that moved between versions which were both in use already, as when a canary is widened."""

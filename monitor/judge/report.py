@@ -11,13 +11,16 @@ from monitor.cause.explain import explain
 from monitor.instants import to_datetime
 from monitor.judge.judge import Judge
 from monitor.judge.ledger import STREAMS_REFUSED, STREAMS_UNNAMED
-from monitor.judge.stream import Stream
+from monitor.judge.stream import COURSE_WINDOWS, Stream
 from monitor.judge.verdict import verdict
 from monitor.report.document import Counts, JoinHealth, Report, StreamReport
 from monitor.report.notices import Notice
+from monitor.report.scores import Course, Summary
 from monitor.report.wording import plural
-from monitor.stats.scores import course, summarise
-from monitor.stats.standing import score_notices
+from monitor.stats.scores import summarise_all
+from monitor.stats.standing import is_unstable, standing_faults
+from monitor.sums.history import History
+from monitor.sums.periods import WINDOW_STEPS, Period
 
 
 def stream_report(
@@ -29,8 +32,13 @@ def stream_report(
     """
     history, tracker = stream.history, stream.tracker
     ripeness, assessment = tracker.ripeness, tracker.assess(history, now_ms)
-    overall, window = summarise(history, exact=exact), summarise(history, *ripeness.window)
-    windows = course(history, ripeness.window[1], stream.known_windows)
+    window = ripeness.window
+    stops = range(window.stop - (COURSE_WINDOWS - 1) * window.length, window.stop + 1, WINDOW_STEPS)
+    adjacent = [Period(stop - window.length, stop) for stop in stops]
+    periods = dict.fromkeys([None, window.baseline, *adjacent])
+    scores = dict(zip(periods, summarise_all([(history, period) for period in periods], exact), strict=True))
+    windows = [scores[period] for period in adjacent if scores[period].n]
+    course = Course(windows=windows, unstable=is_unstable(windows))
     parts, cause_notices = breakdown(history, ripeness)
     calibrator, calibrator_notices = judge.trainer(stream.pool).report(stream.name, members, judge.registry)
     incidents = [replace(incident) for incident in tracker.incidents]
@@ -41,17 +49,18 @@ def stream_report(
         state=assessment.state,
         verdict="",
         needs=assessment.needs,
-        overall=overall,
-        window=window,
-        baseline=summarise(history, *ripeness.window.baseline),
-        course=windows,
+        overall=scores[None],
+        window=scores[window],
+        baseline=scores[window.baseline],
+        course=course,
         deciles=assessment.deciles,
         drifting_deciles=assessment.drifting_deciles,
         incidents=incidents,
         warnings=[
             *_stream_notices(judge, stream),
             *assessment.notices,
-            *(notice for notice in score_notices(history, overall, window, windows) if not _is_implied(notice, stream)),
+            *_standing_notices(history, scores[None], window if scores[window].n else None),
+            *([_unstable_notice(windows)] if course.unstable and not tracker.open_incidents else []),
             *calibrator_notices,
             *cause_notices,
         ],
@@ -119,8 +128,36 @@ def _join_health(stream: Stream) -> JoinHealth:
     )
 
 
-def _is_implied(notice: Notice, stream: Stream) -> bool:
-    return notice.code == "unstable_coefficients" and bool(stream.tracker.open_incidents)
+def _standing_notices(history: History, overall: Summary, window: Period | None) -> list[Notice]:
+    if not overall.positives or not overall.negatives:
+        return []
+    steps = history.by_step()[0]
+    # Steps after the window are not ripe: whichever outcome resolves sooner is too common in them.
+    level, tilt, is_inverted = standing_faults(history, Period(steps[0], window.stop if window else steps[-1] + 1))
+    if is_inverted:
+        message = (
+            "The outcomes look inverted: the higher the forecast, the rarer the event. Check that the probability "
+            "and the outcome mean the same class (outcome.positive, outcome.negative)."
+        )
+        return [Notice("inverted_outcomes", message)]
+    faults = []
+    if level:
+        faults.append(f"too {'low' if level > 0 else 'high'} by {100 * abs(level):.2g} points on average")
+    if tilt:
+        faults.append(f"{'under' if tilt > 0 else 'over'}confident by {100 * abs(tilt):.2g} points")
+    message = f"Raw forecasts are miscalibrated throughout: {' and '.join(faults)}."
+    return [Notice("standing_miscalibration", message)] if faults else []
+
+
+def _unstable_notice(windows: list[Summary]) -> Notice:
+    slopes = [window.slope for window in windows if window.slope is not None]
+    intercepts = [window.intercept for window in windows if window.intercept is not None]
+    message = (
+        f"Calibration differs between recent windows by more than chance (slope {min(slopes):.2f} to "
+        f"{max(slopes):.2f}, intercept {min(intercepts):.2f} to {max(intercepts):.2f}), so a fixed correction "
+        "would go out of date."
+    )
+    return Notice("unstable_coefficients", message)
 
 
 def _stream_notices(judge: Judge, stream: Stream) -> list[Notice]:

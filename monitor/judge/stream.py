@@ -8,13 +8,13 @@ from monitor.join.labels import OTHER, Vocabulary
 from monitor.judge.patch import Patch
 from monitor.records.rows import Label
 from monitor.settings import Settings
-from monitor.stats.scores import COURSE_STEPS, COURSE_WINDOWS, KnownWindows
 from monitor.sums.history import SLOT_STEPS_KEPT, SLOTS_PER_STEP, History, Variant, slice_cell, slice_parts
 from monitor.sums.periods import WINDOW_STEPS
 from monitor.sums.rollup import RollUp
 from monitor.sums.table import SumTable
 
-_FEWEST_STEPS_KEPT = COURSE_WINDOWS * COURSE_STEPS  # that have forecasts, so that a sparse stream keeps a baseline
+COURSE_WINDOWS = 6  # the adjacent windows that a report follows
+_FEWEST_STEPS_KEPT = COURSE_WINDOWS * WINDOW_STEPS  # that have forecasts, so that a sparse stream keeps a baseline
 _ROLL_UP_SHARE = 1 / 16  # of the kept steps. A roll-up copies the whole history, so it is not done at every step
 _VARIANT_STEPS_KEPT = 120  # beyond the window and its baseline
 
@@ -30,7 +30,6 @@ class Stream:
         self.unpublished_steps: set[int] = set()
         self.patch = Patch()
         self.needs_room = False  # for new variants
-        self.known_windows: KnownWindows = {}
         self._kept_steps = settings.history.keep // settings.time.step
         self._waiting_steps = settings.join.max_wait // settings.time.step
         self._limit = settings.limits.variants

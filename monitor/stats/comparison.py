@@ -1,91 +1,71 @@
-"""How calibration differs between two sets of pairs, decile by decile, so that a changed spread of p is no shift."""
+"""The level and tilt by which two sets of pairs differ, decile by decile, with errors that allow for correlation.
 
-from dataclasses import dataclass
-from statistics import NormalDist
+Sums are shaped (..., 3, deciles), as in `contrast`. Sums by step have one run of steps for each comparison.
+"""
+
+from collections.abc import Sequence
 
 import numpy as np
 
-from monitor.arrays import Floats, Ints, Mask
+from monitor.arrays import Floats, Mask
+from monitor.stats.batch import Runs
+from monitor.stats.contrast import BEND, PAIRS, POSITIVES, RESIDUAL, TINY, Contrast, compare_bands, rate_of
+from monitor.stats.correlation import variance_inflation
 from monitor.sums.bins import DECILES, logit
-from monitor.sums.slices import Slices, ratio, totals
 
-# Level and tilt of a shift in logit, at the middle of each decile. A third shape mostly fits the noise in a few steps.
-_SHAPES: Floats = logit((np.arange(DECILES) + 0.5) / DECILES)[:, None] ** np.arange(2)
-PRIOR_PAIRS = 4  # pull a decile's rate towards its forecasts, so that a few equal outcomes still have a variance
-SHOCK_STEPS = 5  # outcomes are taken to move together for up to about this many steps
-MIN_BLOCKS = 4  # of SHOCK_STEPS steps, before their spread is believed
-SMALLEST_P_VALUE = 1e-300
+DECILE_LOGITS = logit((np.arange(DECILES) + 0.5) / DECILES)
 
 
-@dataclass(frozen=True)
-class Pooled:
-    """Each row's residual about the mean residual of its decile, and the variance of one outcome in each decile."""
-
-    residual: Floats
-    variance: Floats
-
-
-def pooled(rows: Slices, included: Mask | bool = True) -> Pooled:
-    pairs = rows.n * included
-    n, positives, p = (rows.by_decile(values * included) for values in (rows.n, rows.positives, rows.p))
-    rate = (positives + PRIOR_PAIRS * np.clip(ratio(p, n), 1e-4, 1 - 1e-4)) / (n + PRIOR_PAIRS)
-    return Pooled(rows.residual * included - pairs * ratio(positives - p, n)[rows.decile], rate * (1 - rate))
+def outcome_variance(sums: Floats) -> Floats:
+    """The variance of one outcome in each decile."""
+    forecast = (sums[..., POSITIVES, :] - sums[..., RESIDUAL, :]) / (sums[..., PAIRS, :] + TINY)
+    rate = rate_of(sums, logit(forecast.clip(1e-6, 1 - 1e-6)))
+    return rate * (1 - rate)
 
 
-@dataclass(frozen=True)
-class Shift:
-    logits: Floats  # by decile, smoothed
-    points: float  # root mean square, in points of probability
-    chi_squared: float  # if outcomes were independent
-    freedom: int
+def shape_terms(by_step: Floats, runs: Runs, basis: Floats) -> Floats:
+    """(steps, shapes): each step's residuals about its run's mean in each decile, weighted by the run's `basis`."""
+    totals = runs.sum(by_step)
+    mean = totals[:, RESIDUAL] / (totals[:, PAIRS] + TINY)
+    residuals = by_step[:, RESIDUAL] - by_step[:, PAIRS] * runs.repeat(mean)
+    terms: Floats = np.einsum("tsd,td->ts", runs.repeat(basis), residuals)
+    return terms
 
 
-def shift_between(rows: Slices, before: Mask, after: Mask, pool: Pooled) -> Shift | None:
-    """The shift from one set of rows to another, or None where they have no decile in common."""
-    n_before, n_after = rows.by_decile(rows.n * before), rows.by_decile(rows.n * after)
-    overlap = ratio(n_before * n_after, n_before + n_after)
-    freedom = min(_SHAPES.shape[1], int(np.count_nonzero(overlap)))
-    if not freedom:
-        return None
-    moved = ratio(rows.by_decile(pool.residual * after), n_after) - ratio(
-        rows.by_decile(pool.residual * before), n_before
-    )
-    basis = _SHAPES[:, :freedom]
-    score = (overlap * moved) @ basis
-    fit = np.linalg.solve(basis.T * (overlap * pool.variance) @ basis, score)
-    logits = basis @ fit
-    points = 100 * np.sqrt(overlap @ (logits * pool.variance) ** 2 / overlap.sum())
-    return Shift(logits, float(points), float(fit @ score), freedom)
+class Comparison:
+    """The `Contrast` of (comparisons, 3, deciles) sums, without its bend, which mostly fits the noise of a few steps.
 
+    >>> before, after = np.zeros((2, 1, 3, DECILES))
+    >>> before[0, :, 5], after[0, :, 5] = (100, 55, 0), (100, 45, -10)
+    >>> comparison = Comparison(before, after)
+    >>> comparison.sizes.round(3).tolist(), comparison.z([before, after], Runs([1])).round(2).tolist()
+    ([[-0.1, 0.0]], [[-1.41, 0.0]])
+    """
 
-def dispersion(residual: Floats, variance: Floats) -> float:
-    """How many times more the residuals of successive steps vary than those of independent outcomes would."""
-    seen = variance > 0
-    residual, variance = residual[seen], variance[seen]
-    if len(residual) < 3:
-        return 1.0
-    factor = residual @ residual / variance.sum() * len(residual) / (len(residual) - 2)
-    if len(residual) >= MIN_BLOCKS * SHOCK_STEPS:
-        block = np.ones(SHOCK_STEPS)
-        factor = max(factor, (np.convolve(residual, block) ** 2).sum() / (SHOCK_STEPS * variance.sum()))
-    return max(1.0, float(factor))
+    basis: Floats  # (comparisons, shapes, deciles); zero for a shape that the deciles in common cannot show
+    logits: Floats  # (comparisons, deciles): the shift that the two shapes make together
+    size: Floats  # of that shift, in probability: the root mean square over the pairs
+    sizes: Floats  # (comparisons, shapes): the same for each shape alone, with its sign
+    is_material: Mask  # whether each of those is over `points` or, for rare events, this `share` of the forecast rate
 
+    def __init__(self, before: Floats, after: Floats, points: float = 2.0, share: float = 0.2) -> None:
+        contrast = Contrast(before, after, DECILE_LOGITS)
+        self.basis = contrast.basis[:, :BEND]
+        self.spread = outcome_variance(before + after)
+        self._z_if_independent = (contrast.shift / np.sqrt(contrast.variance))[:, :BEND]
+        by_shape = contrast.shift[:, :BEND, None] * self.basis
+        pairs = compare_bands(before, after)[0]
+        weight = self.spread**2 * pairs / (pairs.sum(axis=1, keepdims=True) + TINY)
+        self.logits = by_shape.sum(axis=1)
+        self.size = np.sqrt(np.vecdot(self.logits**2, weight))
+        self.sizes = np.sqrt(np.vecdot(by_shape**2, weight[:, None])) * np.sign(self._z_if_independent)
+        n, positives, residual = after.sum(axis=2).T
+        rarer = np.minimum(positives - residual, n - positives + residual) / (n + TINY)
+        self.is_material = np.abs(self.sizes) > np.minimum(points / 100, share * rarer)[:, None]
 
-def dispersion_within(rows: Slices, groups: Ints, pool: Pooled, included: Mask | bool = True) -> float:
-    """`dispersion` of the steps' residuals, once each group of rows has been given a level of its own."""
-    variance = rows.n * included * pool.variance[rows.decile]
-    level = ratio(totals(groups, pool.residual, 0), totals(groups, variance, 0))
-    return dispersion(rows.by_step(pool.residual - variance * level[groups]), rows.by_step(variance))
-
-
-def compare(rows: Slices, before: Mask, after: Mask) -> tuple[float, float] | None:
-    """The size of the shift in points, and a z that is beyond 1.96 one time in twenty where nothing moved."""
-    pool = pooled(rows, before | after)
-    shift = shift_between(rows, before, after, pool)
-    if shift is None:
-        return None
-    chi_squared = shift.chi_squared / dispersion_within(rows, after.astype(np.int64), pool, before | after)
-    p_value = np.exp(-chi_squared / 2)  # with two degrees of freedom
-    if shift.freedom == 1 or p_value < SMALLEST_P_VALUE:
-        return shift.points, float(np.sqrt(chi_squared))
-    return shift.points, abs(NormalDist().inv_cdf(p_value / 2))
+    def z(self, sides: Sequence[Floats], runs: Runs, design_effect: float = 1.0) -> Floats:
+        """(comparisons, shapes): each shift over its standard error. `sides` are one or both sets of pairs, by step."""
+        terms = np.sum([shape_terms(side, runs, self.basis) for side in sides], axis=0)
+        information = sum(runs.sum(side[:, PAIRS]) for side in sides) * self.spread * design_effect
+        inflation = variance_inflation(terms, np.vecdot(self.basis**2, information[:, None]), runs)
+        return self._z_if_independent / np.sqrt(inflation * design_effect)

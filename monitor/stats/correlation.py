@@ -1,15 +1,14 @@
-"""The variance of a sum over steps when outcomes are correlated, within a step or from one step to the next."""
-
-from functools import lru_cache
+"""How much more a sum over steps varies than it would if outcomes were independent."""
 
 import numpy as np
 
-from monitor.arrays import Floats
+from monitor.arrays import Floats, Ints
+from monitor.stats import noise
+from monitor.stats.batch import Runs
 from monitor.sums.series import Series, effective_share
 
-_FEWEST_STEPS = 4
-_FEWEST_WAVES, _MOST_WAVES = 6, 24
-_CHANCE = 1.3  # an excess within this many of its own errors arises by chance one time in ten
+_STRONGEST_SHOCK = 100  # terms are scaled to keep shocks inside the grid of noise models
+_DECIMALS = 6  # running sums pass from one run to the next, so later digits depend on the rest of the batch
 
 
 def repetition(series: Series, start: int | None = None, stop: int | None = None) -> float:
@@ -19,22 +18,39 @@ def repetition(series: Series, start: int | None = None, stop: int | None = None
     return series.design_effect / float(share[0])
 
 
-@lru_cache(maxsize=32)
-def _slow_waves(steps: int) -> Floats:
-    waves = min(steps - 1, int(np.clip(0.5 * steps ** (2 / 3), _FEWEST_WAVES, _MOST_WAVES)))
-    cosines: Floats = np.sqrt(2) * np.cos(np.pi / steps * np.outer(np.arange(steps) + 0.5, np.arange(1, waves + 1)))
-    return cosines
+def variance_inflation(
+    terms: Floats,
+    if_independent: Floats,
+    runs: Runs,
+    steps: Ints | None = None,
+    *,
+    quiet: float = 0.5,
+    layered: float = 0.1,
+    power: float = 0.5,
+) -> Floats:
+    """(runs, series): the variance of the sum of each run's terms, as a multiple of `if_independent`.
 
+    `terms` are (steps, series), with mean zero in each run. `if_independent` is (runs, series). Given `steps`, shaped
+    (..., runs), the result is (..., runs, series) and holds for sums of that many terms in place of the whole run.
 
-def long_run_variance(terms: Floats, if_independent: Floats) -> Floats:
-    """The variance of each row's sum, from its terms by step; never less than `if_independent`.
+    Each model of `noise` gives `1 + shock_variance`, and the result is their posterior mean of order `power`: by
+    default, the mean standard error. It is exactly 1 for a single step, and where the model with no shocks, whose prior
+    is `quiet`, is likelier than not. Slow shocks hidden beneath quick ones get `layered` times the detector's prior.
 
-    The slowest cosine waves of a series vary as its sum does, however its terms are correlated at shorter range.
+    >>> independent, shocks = np.random.default_rng(0).normal(size=(2, 400))
+    >>> terms = np.array([independent, independent + 2 * shocks]).T  # with variances of 1 and 5
+    >>> variance_inflation(terms, np.full((1, 2), 400), Runs([400])).round().tolist()
+    [[1.0, 5.0]]
     """
-    if terms.shape[1] < _FEWEST_STEPS:
-        return if_independent
-    waves = terms @ _slow_waves(terms.shape[1])
-    count = waves.shape[1]
-    seen = (waves**2).mean(axis=1)
-    beyond_chance = seen > if_independent * (1 + _CHANCE * np.sqrt(2 / count))
-    return np.where(beyond_chance, seen * count / (count - 2), if_independent)  # widened as Student's t is
+    if_independent = np.maximum(if_independent, 1e-100)
+    scale = np.maximum(if_independent, runs.sum(terms**2) / _STRONGEST_SHOCK)
+    energy = noise.running_energy(terms * runs.repeat(np.sqrt(runs.lengths[:, None] / scale)))
+    prior = noise.log_prior(quiet) + np.log(layered) * (noise.ONE_STEP_STRENGTH > 0)
+    logs = noise.log_likelihood(energy, np.array([[runs.starts, runs.stops]])) + prior
+    weights = np.exp(logs - logs.max(axis=-1, keepdims=True))
+    weights /= weights.sum(axis=-1, keepdims=True)
+    by_model = 1 + noise.shock_variance(np.maximum(runs.lengths if steps is None else steps, 1))[..., None, :]
+    mean = np.vecdot(weights, by_model**power) ** (1 / power)
+    has_shocks = (weights[..., 0] < 0.5) & (runs.lengths[:, None] > 1)  # the first model is the one with none
+    inflation: Floats = np.where(has_shocks, mean, 1) * scale / if_independent
+    return inflation.round(_DECIMALS)

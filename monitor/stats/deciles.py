@@ -1,54 +1,84 @@
 """Calibration by decile: a window against a baseline, with the textbook z and one that holds its level."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from monitor.arrays import Floats, Ints
 from monitor.report.drift import Decile, Direction
-from monitor.stats import noise
-from monitor.stats.contrast import PAIRS, POSITIVES, PRIOR_PAIRS, RESIDUAL, TINY, band_sums
-from monitor.sums.bins import BINS, DECILE_OF_BIN, DECILES
+from monitor.stats.batch import CellRows, Runs, batches
+from monitor.stats.comparison import DECILE_LOGITS, outcome_variance, shape_terms
+from monitor.stats.contrast import PAIRS, TINY, Contrast, band_sums
+from monitor.stats.correlation import variance_inflation
+from monitor.sums.bins import DECILE_OF_BIN, DECILES
+from monitor.sums.periods import Period
 from monitor.sums.series import Series
 
-MIN_PAIRS = 5  # in a decile, on each side, for `z`
 STRUCTURAL_DECILES = 3  # this many in one direction page under `drift.rule = deciles`
 NOISE_STEPS = 365  # how far back the correlation of outcomes is measured
-CLEAR_BREAK = 0.75  # a break that explains this share of the steps' variance is a drift, not a measure of their noise
-BREAK_CHI_SQUARE = 25  # and it must be far beyond chance
-STRONGEST_SHOCK = 100  # scores are scaled to keep shocks inside the grid of noise models
-_LOG_PRIOR = noise.log_prior(0.93)  # z is to be right on most streams, where the page must be safe on all
 
 
-def decile_table(series: Series, window: tuple[int, int], baseline: tuple[int, int]) -> list[Decile]:
-    now, before = _totals(series, window), _totals(series, baseline)
-    n = now[0]
-    [z] = z_by_window(series, [(window, baseline)])
-    with np.errstate(divide="ignore", invalid="ignore"):
-        observed, predicted, calibrated = now[[1, 2, 4]] / n
-        change = observed - predicted - (before[1] - before[2]) / before[0]
-        z_simple = change / np.sqrt(observed * (1 - observed) / n)
-    columns = {"predicted": predicted, "observed": observed, "calibrated": calibrated, "z": z, "z_simple": z_simple}
-    return [
-        Decile(
-            decile=decile,
-            n=round(n[decile]),
-            **{name: float(column[decile]) for name, column in columns.items() if np.isfinite(column[decile])},
-        )
-        for decile in range(DECILES)
-    ]
+class _Reading(NamedTuple):
+    """The steps on which the noise is measured, their (steps, 3, deciles) sums, and two periods among them."""
+
+    steps: Ints
+    sums: Floats
+    window: Period
+    baseline: Period
 
 
-def z_by_window(series: Series, comparisons: Sequence[tuple[tuple[int, int], tuple[int, int]]]) -> Iterator[Floats]:
+def decile_table(series: Series, window: Period, baseline: Period) -> list[Decile]:
+    """The window's ten deciles, each compared with the same decile of the baseline.
+
+    >>> from simulation.histories import from_counts
+    >>> series = from_counts([0.55], n=[[100], [100]], positives=[[60], [50]])
+    >>> decile = decile_table(series, Period(1, 2), Period(0, 1))[5]
+    >>> decile.observed, round(decile.z_simple, 2), round(decile.z, 2)
+    (0.5, -2.0, -1.42)
+    """
+    return decile_tables([(series, window, baseline)])[0]
+
+
+def decile_tables(comparisons: Iterable[tuple[Series, Period, Period]]) -> list[list[Decile]]:
+    """`decile_table` for each (series, window, baseline), at a small part of the cost of taking them one by one."""
+    tables = []
+    for batch in batches(comparisons, lambda each: len(each[0].cells) + DECILES * len(each[0].steps)):
+        z = _z([_Reading(*band_sums(series, *_noise_period(*two), DECILE_OF_BIN), *two) for series, *two in batch])
+        rows = CellRows([(series, period) for series, *periods in batch for period in periods])
+        totals = rows.totals(DECILE_OF_BIN[rows.bin], DECILES)
+        n, positives, p, _, served = totals[:, ::2]
+        baseline_n, baseline_positives, baseline_p = totals[:3, 1::2]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            change = (positives - p) / n - (baseline_positives - baseline_p) / baseline_n
+            z_simple = change / np.sqrt(positives * (n - positives) / n**3)
+            columns = np.stack((n, p / n, positives / n, served / n, z, z_simple), axis=-1)
+        tables += [[_decile(decile, row) for decile, row in enumerate(table)] for table in columns.tolist()]
+    return tables
+
+
+def _decile(decile: int, row: list[float]) -> Decile:
+    predicted, observed, served, z, simple = [value if math.isfinite(value) else None for value in row[1:]]
+    n = round(row[0])
+    return Decile(decile=decile, n=n, predicted=predicted, observed=observed, calibrated=served, z=z, z_simple=simple)
+
+
+def z_by_window(series: Series, comparisons: Sequence[tuple[Period, Period]]) -> Iterator[Floats]:
     """`decile_z` for each (window, baseline), from one reading of the series."""
-    spans = [(min(baseline[0], window[1] - NOISE_STEPS), window[1]) for window, baseline in comparisons]
-    if not spans:
+    if not comparisons:
         return
-    starts, stops = zip(*spans, strict=True)
-    steps, sums = band_sums(series, min(starts), max(stops), DECILE_OF_BIN)
-    for span, (window, baseline) in zip(spans, comparisons, strict=True):
-        known = slice(*steps.searchsorted(span))
-        yield decile_z(steps[known], sums[known], window, baseline)
+    spans = [_noise_period(*periods) for periods in comparisons]
+    steps, sums = band_sums(series, int(np.min(spans)), int(np.max(spans)), DECILE_OF_BIN)
+    known = [slice(*rows) for rows in steps.searchsorted(spans).tolist()]
+    readings = (_Reading(steps[rows], sums[rows], *two) for rows, two in zip(known, comparisons, strict=True))
+    for batch in batches(readings, lambda reading: DECILES * len(reading.steps)):
+        yield from _z(batch)
+
+
+def decile_z(steps: Ints, sums: Floats, window: Period, baseline: Period) -> Floats:
+    """Each decile's change in mean residual over its standard error, from `band_sums`. NaN where pairs are too few."""
+    return np.asarray(_z([_Reading(steps, sums, window, baseline)])[0])
 
 
 def drifting_deciles(deciles: list[Decile], limit: float) -> dict[Direction, int]:
@@ -66,74 +96,53 @@ def count_drifting(z: Floats, limit: float) -> dict[Direction, int]:
     }
 
 
-def decile_z(steps: Ints, sums: Floats, window: tuple[int, int], baseline: tuple[int, int]) -> Floats:
-    """`z` from (steps, 3, deciles) sums; NaN where there are too few pairs.
+def _noise_period(window: Period, baseline: Period) -> Period:
+    return Period(min(baseline[0], window[1] - NOISE_STEPS), window[1])
 
-    Its error has both periods' sampling noise, widened where outcomes are shared, and the shocks common to all deciles.
+
+def _z(readings: Sequence[_Reading], min_pairs: int = 5, quiet: float = 0.8) -> Floats:
+    """(readings, deciles). In each period, a decile's mean residual has the variance `v·sharing / n + v²·shocks`.
+
+    There v is the variance of one outcome and n the pairs, of which it needs `min_pairs`. Shared outcomes inflate the
+    variance of the curve's level, tilt and bend alike, so `sharing` is the least of the three. The rest is `shocks`.
     """
-    periods = [sums[slice(*steps.searchsorted(period))] for period in (window, baseline)]
-    now, before = (period.sum(axis=0) for period in periods)
-    enough = np.minimum(now[PAIRS], before[PAIRS]) >= MIN_PAIRS
-    if not enough.any():
-        return np.full(DECILES, np.nan)
-    n1, n0 = now[PAIRS] + TINY, before[PAIRS] + TINY
-    spread = _spread(now + before)
-    lengths = np.array([len(period) for period in periods])
-    sharing, shocks = _measure_noise(sums, lengths)
-    volumes = [period[:, PAIRS].sum(axis=1) for period in periods]
-    lumpiness = [pairs @ pairs / pairs.sum() ** 2 for pairs in volumes]
-    variance = spread * (sharing[0] / n1 + sharing[1] / n0) + spread**2 * (shocks @ lumpiness)
-    return np.where(enough, (now[RESIDUAL] / n1 - before[RESIDUAL] / n0) / np.sqrt(variance), np.nan)
+    steps, by_step, windows, baselines = zip(*readings, strict=True)
+    runs = Runs([len(each) for each in steps])
+    sums = np.concatenate(by_step)
+    edges = np.array([each.searchsorted(two) for each, *two in zip(steps, windows, baselines, strict=True)])
+    lengths = (edges[..., 1] - edges[..., 0]).T  # of the windows, then of the baselines
+    totals = np.array([[each[a:b].sum(axis=0) for a, b in two] for each, two in zip(by_step, edges, strict=True)])
+
+    whole = runs.sum(sums)
+    shapes = Contrast(whole, whole, DECILE_LOGITS)
+    information = 2 / shapes.variance  # a contrast of two equal sets has half of what is in either
+    terms = _without_break(shape_terms(sums, runs, shapes.basis), np.einsum("td->t", sums[:, PAIRS]), runs)
+    inflation = variance_inflation(terms, information, runs, lengths, quiet=quiet, layered=1, power=1)
+    sharing = inflation.min(axis=-1, keepdims=True)
+    by_shape = (inflation - sharing) / information * (runs.lengths / np.maximum(lengths, 1))[..., None]
+    shocks = np.einsum("prs,rsd->prd", by_shape, shapes.basis**2)
+
+    n, _, residual = totals.transpose(2, 1, 0, 3) + TINY
+    spread = outcome_variance(totals.sum(axis=1))
+    variance = (spread * sharing / n + spread**2 * shocks).sum(axis=0)
+    now, before = residual / n
+    return np.where(n.min(axis=0) >= min_pairs, (now - before) / np.sqrt(variance), np.nan)
 
 
-def _totals(series: Series, period: tuple[int, int]) -> Floats:
-    return np.array([np.bincount(DECILE_OF_BIN, field, DECILES) for field in series.cells.total(BINS, *period)])
+def _without_break(terms: Floats, pairs: Floats, runs: Runs, clear: float = 0.75) -> Floats:
+    """The (steps, shapes) terms, less each run's one best change of mean if that is a drift and not noise.
 
-
-def _spread(sums: Floats) -> Floats:
-    """The variance of one outcome in each decile."""
-    forecast = np.clip((sums[POSITIVES] - sums[RESIDUAL]) / (sums[PAIRS] + TINY), 1e-6, 1 - 1e-6)
-    rate = (sums[POSITIVES] + PRIOR_PAIRS * forecast) / (sums[PAIRS] + PRIOR_PAIRS)
-    spread: Floats = rate * (1 - rate)
-    return spread
-
-
-def _measure_noise(sums: Floats, lengths: Ints) -> tuple[Floats, Floats]:
-    """For periods of these lengths: how many pairs are worth one, and the common shocks' variance a step, in logits."""
-    total = sums.sum(axis=0)
-    information = sums[:, PAIRS] * _spread(total)
-    step_information = information.sum(axis=1) + TINY
-    excess = sums[:, RESIDUAL] - sums[:, PAIRS] * total[RESIDUAL] / (total[PAIRS] + TINY)
-    cut = _break_in(excess / np.sqrt(information.mean(axis=0) + TINY))
-    for part in (slice(0, cut), slice(cut, None)):
-        excess[part] -= sums[part, PAIRS] * excess[part].sum(axis=0) / (sums[part, PAIRS].sum(axis=0) + TINY)
-    level = excess.sum(axis=1) / step_information
-
-    # What the common level leaves over shows shared outcomes, with many more degrees of freedom than it has itself.
-    typical = information.mean(axis=0) + TINY
-    left = (excess - information * level[:, None]) / np.sqrt(typical)
-    copies = float(((information * (1 - information / step_information[:, None])).mean(axis=0) / typical).sum())
-    sharing = np.ones(len(lengths))
-    if copies > 0.5:
-        energy = noise.running_energy(left).sum(axis=1, keepdims=True) / copies
-        sharing += noise.inflation(energy, cut, lengths, _LOG_PRIOR, copies)[:, 0]
-
-    unit = 1 / float(step_information.mean())
-    scaled = level * np.sqrt(step_information * unit)
-    floor = max(0.0, float(scaled.var()) / STRONGEST_SHOCK - unit)
-    energy = noise.running_energy(scaled[:, None] / np.sqrt(unit + floor))
-    whole = (1 + noise.inflation(energy, cut, lengths, _LOG_PRIOR)[:, 0]) * (unit + floor)
-    return sharing, np.maximum(whole - sharing * unit, 0)
-
-
-def _break_in(scores: Floats) -> int:
-    """The row at which (steps, deciles) scores with mean zero plainly change, or 0."""
-    if len(scores) < 2:
-        return 0
-    before = np.arange(1, len(scores))
-    explained = (scores.cumsum(axis=0)[:-1] ** 2).sum(axis=1) * len(scores) / (before * before[::-1])
-    slow = (scores**2).sum() - (np.diff(scores, axis=0) ** 2).sum() / 2  # the variance that outlasts a step
-    is_clear = (
-        explained.max() > CLEAR_BREAK * slow and explained.max() > BREAK_CHI_SQUARE * (scores**2).mean(axis=0).max()
-    )
-    return int(explained.argmax()) + 1 if is_clear else 0
+    It is a drift if it explains a `clear` share of the covariance of successive steps.
+    """
+    share = runs.sum_before(pairs) / runs.repeat(runs.sum(pairs) + TINY)
+    before = runs.sum_before(terms)
+    explained = np.einsum("ts,ts->t", before, before) / (share * (1 - share) + 1e-9) / runs.repeat(runs.lengths)
+    lengths = []
+    for start, stop in zip(runs.starts.tolist(), runs.stops.tolist(), strict=True):
+        own = terms[start:stop]
+        cut = int(explained[start:stop].argmax()) if len(own) > 2 else 0
+        if cut and explained[start + cut] < clear * np.vdot(own[1:], own[:-1]):
+            cut = 0
+        lengths += [cut, len(own) - cut]
+    parts = Runs(lengths)
+    return terms - pairs[:, None] * parts.repeat(parts.sum(terms) / (parts.sum(pairs)[:, None] + TINY))

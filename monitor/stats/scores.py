@@ -1,113 +1,145 @@
 """Proper scores, their decompositions and the calibration line of a period, from its sums."""
 
+from collections.abc import Iterable, Sequence
+
 import numpy as np
 
 from monitor.arrays import Floats
 from monitor.instants import to_datetime
-from monitor.report.scores import Course, Summary
-from monitor.stats.correlation import long_run_variance, repetition
+from monitor.report.scores import Summary
+from monitor.stats.batch import CellRows, Runs, Span, batches
+from monitor.stats.correlation import variance_inflation
 from monitor.stats.isotonic import isotonic
-from monitor.stats.logistic import NOTHING, fit_line, why_no_line
+from monitor.stats.logistic import NOTHING, fit_lines, why_no_line
 from monitor.sums.bins import BINS, DECILE_OF_BIN, DECILES, sigmoid
-from monitor.sums.series import Series
+from monitor.sums.periods import Period
+from monitor.sums.series import STEP_FIELDS, Series, effective_share
 
-COURSE_WINDOWS = 6
-COURSE_STEPS = 30
-# Coefficients are unstable when their spread is beyond chance, and wide enough to matter.
-_UNSTABLE_Z = 3.5
-_UNSTABLE_RANGE = 0.2
-KnownWindows = dict[tuple[int, float, bytes], Summary]  # by start, design effect and totals, so a late pair is noticed
+_FIRST_BINS = DECILE_OF_BIN.searchsorted(np.arange(DECILES))
 
 
-def summarise(
-    series: Series, start: int | None = None, stop: int | None = None, exact: Floats | None = None
-) -> Summary:
-    """Scores of steps [start, stop). `exact` has the same pairs, laid out as `cells`, one for each value of p."""
-    steps, by_step = series.by_step(start, stop)
-    steps = steps[by_step["n"] > NOTHING]
-    if len(steps):
-        start, stop = int(steps[0]) if start is None else start, int(steps[-1]) + 1 if stop is None else stop
-    summary = Summary(
-        start=None if start is None else to_datetime(start * series.step_ms),
-        end=None if stop is None else to_datetime(stop * series.step_ms),
-    )
-    if not len(steps):
-        summary.slope_reason = "no pairs"
-        return summary
-    n = float(by_step["n"].sum())
-    summary.n, summary.positives = round(n), round(float(by_step["positives"].sum()))
-    summary.negatives = summary.n - summary.positives
-    summary.brier, summary.calibrated_brier, summary.log_loss = (
-        float(by_step[loss].sum()) / n for loss in ("brier", "calibrated_brier", "log_loss")
-    )
-    binned = series.cells.total(BINS, start, stop)
-    cells = binned[:, binned[0] > NOTHING] if exact is None else _in_order(exact)
-    _add_decompositions(summary, binned, cells)
-    _add_line(summary, cells, series, start, stop)
-    return summary
+def summarise(series: Series, period: Period | None = None, exact: Floats | None = None) -> Summary:
+    """The scores of a period, or of all steps. `exact` is as for `summarise_all`.
 
-
-def _in_order(cells: Floats) -> Floats:
-    p = cells[2] / cells[0]
-    return cells if (p[1:] >= p[:-1]).all() else cells[:, p.argsort()]
-
-
-def _add_decompositions(summary: Summary, binned: Floats, cells: Floats) -> None:
-    """Murphy's by decile, and CORP (Dimitriadis, Gneiting and Jordan, 2021) by cell."""
-    n, positives, p = (np.bincount(DECILE_OF_BIN, field, DECILES) for field in binned[:3])
-    total, rate = n.sum(), positives.sum() / n.sum()
-    n_or_one = np.where(n > NOTHING, n, 1)
-    summary.ece = float(np.abs(positives - p).sum() / total)
-    summary.reliability = float(((positives - p) ** 2 / n_or_one).sum() / total)
-    summary.resolution = float(((positives - rate * n) ** 2 / n_or_one).sum() / total)
-    summary.uncertainty = float(rate * (1 - rate))
-    summary.dsc = float(cells[0] @ (isotonic(cells[1], cells[0]) - rate) ** 2 / total)
-    summary.mcb = max(0.0, (summary.brier or 0.0) - summary.uncertainty + summary.dsc)
-
-
-def _add_line(summary: Summary, cells: Floats, series: Series, start: int | None, stop: int | None) -> None:
-    # Exactly 0 and 1 have no logit, and whatever stood in for it would decide the slope.
-    n, positives, _, logit_sum = cells[:4].compress((cells[2] > 0) & (cells[2] < cells[0]), axis=1)
-    summary.slope_reason = why_no_line(n, positives)
-    if summary.slope_reason:
-        return
-    line, covariance = fit_line(n, positives, logit_sum / n)
-    step, cell, (n, positives, _, logit_sum, _) = series.cells.rows(start, stop)
-    logits = np.divide(logit_sum, n, out=np.zeros_like(n), where=n > NOTHING)
-    residuals = (positives - n * sigmoid(line[0] + line[1] * logits)) * ((cell > 0) & (cell < BINS - 1))
-    firsts = np.flatnonzero(np.concatenate(([True], step[1:] != step[:-1])))
-    influence = covariance @ np.add.reduceat(np.array([residuals, residuals * logits]), firsts, axis=1)
-    variances = long_run_variance(influence, covariance.diagonal() * repetition(series, start, stop))
-    summary.intercept, summary.slope = line.tolist()
-    summary.intercept_se, summary.slope_se = np.sqrt(variances).tolist()
-
-
-def course(series: Series, stop: int | None, known: KnownWindows | None = None) -> Course:
-    """The adjacent windows that end at step `stop`, leaving out those with no pairs.
-
-    Old windows seldom change between reports, so `known` keeps them from one call to the next.
+    >>> from simulation.histories import from_counts
+    >>> summary = summarise(from_counts([0.1, 0.9], n=[[4, 4]], positives=[[1, 3]]))
+    >>> summary.n, round(summary.brier, 4), round(summary.ece, 4), round(summary.slope, 4)
+    (8, 0.21, 0.15, 0.5)
     """
-    if stop is None:
-        return Course()
-    starts = range(stop - COURSE_WINDOWS * COURSE_STEPS, stop, COURSE_STEPS)
-    known = {} if known is None else known
-    current = {}
-    effect = round(series.design_effect, 1)
-    for start in starts:
-        key = start, effect, series.steps.rows(start, start + COURSE_STEPS)[2].sum(axis=1).tobytes()
-        current[key] = known.get(key) or summarise(series, start, start + COURSE_STEPS)
-    known.clear()
-    known.update(current)
-    windows = [window for window in current.values() if window.n]
-    lines = np.array([(w.intercept, w.intercept_se, w.slope, w.slope_se) for w in windows if w.slope is not None])
-    unstable = len(lines) > 1 and (_differ(lines[:, 0], lines[:, 1]) or _differ(lines[:, 2], lines[:, 3]))
-    return Course(windows=windows, unstable=unstable)
+    return summarise_all([(series, period)], exact)[0]
 
 
-def _differ(estimates: Floats, errors: Floats) -> bool:
-    """Cochran's Q, made normal by Wilson and Hilferty's cube root."""
-    errors = np.maximum(errors, np.median(errors))  # a window's own error is noisy, and may be small by luck
-    weights, freedom = errors**-2, len(estimates) - 1
-    spread = weights @ (estimates - weights @ estimates / weights.sum()) ** 2 / freedom
-    z = (spread ** (1 / 3) - 1 + 2 / (9 * freedom)) / np.sqrt(2 / (9 * freedom))
-    return bool(z > _UNSTABLE_Z and np.ptp(estimates) > _UNSTABLE_RANGE)
+def summarise_all(spans: Iterable[tuple[Series, Period | None]], exact: Floats | None = None) -> list[Summary]:
+    """The scores of each (series, period), at a small part of the cost of taking them one by one.
+
+    `exact` has the pairs of the first span, laid out as `cells` but with one cell for each value of p.
+    """
+    summaries: list[Summary] = []
+    for batch in batches(spans, lambda span: len(span[0].cells)):
+        resolved = [(series, period or _resolved_steps(series)) for series, period in batch]
+        found = _summarise(resolved, None if summaries else exact)
+        for summary, (series, period), (_, asked) in zip(found, resolved, batch, strict=True):
+            if asked or period.length:
+                summary.start, summary.end = (to_datetime(step * series.step_ms) for step in period)
+        summaries += found
+    return summaries
+
+
+def _resolved_steps(series: Series) -> Period:
+    steps, sums = series.by_step()
+    steps = steps[sums["n"] > NOTHING]
+    return Period(int(steps[0]), int(steps[-1]) + 1) if len(steps) else Period(0, 0)
+
+
+def _summarise(spans: Sequence[Span], exact: Floats | None) -> list[Summary]:
+    by_step = [series.steps.periods(*period)[1] for series, period in spans]
+    step_totals = Runs([sums.shape[1] for sums in by_step]).sum(np.concatenate(by_step, axis=1), axis=1)
+    totals = dict(zip(STEP_FIELDS, step_totals, strict=True))
+    pairs = np.maximum(totals["n"], NOTHING)
+    figures = {loss: totals[loss] / pairs for loss in ("brier", "calibrated_brier", "log_loss")}
+
+    rows = CellRows(spans)
+    binned = rows.totals(rows.bin, BINS)[:4]
+    cells, runs = _cells_in_order(binned, exact)
+    figures |= _decompositions(binned, cells, runs, figures["brier"])
+    design_effects = np.array([series.design_effect for series, _ in spans])
+    reasons, lines = _lines(cells, runs, rows, design_effects / effective_share(totals["n"], totals["squared_weight"]))
+
+    summaries = []
+    columns = totals["n"], totals["positives"], np.array(list(figures.values())).T, lines.T
+    for reason, n, positives, scores, line in zip(reasons, *(column.tolist() for column in columns), strict=True):
+        if n <= NOTHING:
+            summaries.append(Summary(slope_reason="no pairs"))
+            continue
+        named = dict(zip(figures, scores, strict=True))
+        summary = Summary(n=round(n), positives=round(positives), slope_reason=reason, **named)
+        summary.negatives = summary.n - summary.positives
+        if not reason:
+            summary.intercept, summary.slope, summary.intercept_se, summary.slope_se = line
+        summaries.append(summary)
+    return summaries
+
+
+def _cells_in_order(binned: Floats, exact: Floats | None) -> tuple[Floats, Runs]:
+    """The (fields, cells) sums that have pairs, as one run for each span, in order of p."""
+    has_pairs = binned[0] > NOTHING
+    cells = binned.reshape(len(binned), -1).compress(has_pairs.ravel(), axis=1)
+    lengths = has_pairs.sum(axis=1)
+    if exact is not None:
+        order = (exact[2] / exact[0]).argsort(kind="stable")
+        cells = np.concatenate((exact[:4].take(order, axis=1), cells[:, lengths[0] :]), axis=1)
+        lengths[0] = len(order)
+    return cells, Runs(lengths)
+
+
+def _decompositions(binned: Floats, cells: Floats, runs: Runs, brier: Floats) -> dict[str, Floats]:
+    """Murphy's (1973) by decile, and CORP (Dimitriadis, Gneiting and Jordan, 2021) by cell."""
+    n, positives, p = np.add.reduceat(binned[:3], _FIRST_BINS, axis=2)
+    total = np.maximum(n.sum(axis=1), NOTHING)
+    rate = positives.sum(axis=1) / total
+    n_or_one = np.where(n > NOTHING, n, 1)
+    # Rates lie in [0, 1], so with each run raised by 2 over the one before, one regression serves all the runs.
+    owner = runs.owner
+    blocks = Runs.of_equal(isotonic(cells[1] + 2 * owner * cells[0], cells[0]))
+    block_n, block_positives = blocks.sum(cells[:2], axis=1)
+    owner = owner[blocks.starts]
+    dsc = np.bincount(owner, (block_positives - rate[owner] * block_n) ** 2 / block_n, len(runs)) / total
+    uncertainty = rate * (1 - rate)
+    return {
+        "ece": np.abs(positives - p).sum(axis=1) / total,
+        "reliability": ((positives - p) ** 2 / n_or_one).sum(axis=1) / total,
+        "resolution": ((positives - rate[:, None] * n) ** 2 / n_or_one).sum(axis=1) / total,
+        "uncertainty": uncertainty,
+        "dsc": dsc,
+        "mcb": np.maximum(brier - uncertainty + dsc, 0),
+    }
+
+
+def _lines(cells: Floats, runs: Runs, rows: CellRows, repetition: Floats) -> tuple[list[str | None], Floats]:
+    """For each run, why it has no line; and (4, runs): the intercept, the slope and their standard errors."""
+    # Exactly 0 and 1 have no logit, and whatever stood in for it would decide the slope.
+    is_inner = (cells[2] > 0) & (cells[2] < cells[0])
+    cells = cells.compress(is_inner, axis=1)
+    runs = Runs(runs.sum(is_inner))
+    reasons = why_no_line(cells[0], cells[1], runs)
+    has_line = np.array([reason is None for reason in reasons])
+    n, positives, _, logit_sum = cells.compress(runs.repeat(has_line), axis=1)
+    lines = np.zeros((2, len(runs)))
+    covariance = np.zeros((2, 2, len(runs)))
+    lines[:, has_line], covariance[..., has_line] = fit_lines(n, positives, logit_sum / n, Runs(runs.lengths[has_line]))
+    variances = covariance.diagonal() * repetition[:, None]
+    influence, steps = _influence(rows, lines, covariance)
+    return reasons, np.concatenate((lines, np.sqrt(variances * variance_inflation(influence, variances, steps)).T))
+
+
+def _influence(rows: CellRows, lines: Floats, covariance: Floats) -> tuple[Floats, Runs]:
+    """(steps, 2): how far each step's pairs move the intercept and the slope. And the steps of each span."""
+    n, positives, _, logit_sum, _ = rows.sums
+    logits = logit_sum / np.maximum(n, NOTHING)
+    intercept, slope = rows.runs.repeat(lines, axis=1)
+    residuals = (positives - n * sigmoid(intercept + slope * logits)) * ((rows.bin > 0) & (rows.bin < BINS - 1))
+    owner = rows.runs.owner
+    by_step = Runs.of_equal(owner, rows.step)
+    steps = Runs(np.bincount(owner[by_step.starts], minlength=len(rows.runs)))
+    scores = by_step.sum(np.array([residuals, residuals * logits]), axis=1)
+    return (steps.repeat(covariance, axis=2) * scores).sum(axis=1).T, steps

@@ -1,63 +1,95 @@
-"""Warnings that need no baseline: miscalibration that was there from the start, and outcomes that look inverted."""
+"""Faults that need no baseline: miscalibration that was always there, inverted outcomes, and an unsteady line."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from monitor.instants import to_epoch_ms
-from monitor.report.notices import Notice
-from monitor.report.scores import Course, Summary
-from monitor.stats.residuals import LEVEL, SIGNAL, TILT, Residuals, residuals
+from monitor.arrays import Floats
+from monitor.report.scores import Summary
+from monitor.stats.batch import Runs
+from monitor.stats.comparison import Comparison
+from monitor.stats.contrast import LEVEL, PAIRS, POSITIVES, RESIDUAL, TILT, band_sums
+from monitor.sums.bins import DECILE_OF_BIN
+from monitor.sums.periods import WINDOW_STEPS, Period
 from monitor.sums.series import Series
 
-_Z = 3.5  # the test is repeated at every report, so two errors would be passed by chance
-# A fault was absent from a stretch of at least this many steps that shows surely less of it, and under a third.
-_SHORTEST_STEPS, _MISSING_Z = 30, 3.5
+_PLENTY = 1e9  # forecasts are compared with as if they were this many times as many pairs, free of noise
 
 
-def score_notices(series: Series, overall: Summary, window: Summary, course: Course) -> list[Notice]:
-    notices = []
-    if overall.positives and overall.negatives:
-        # Steps after the window are not ripe: whichever outcome resolves sooner is too common in them.
-        stop = to_epoch_ms(window.end) // series.step_ms if window.end and window.n else None
-        if found := residuals(series, None, stop):
-            notices += _standing(found)
-    if course.unstable:
-        slopes, intercepts = np.array([(w.slope, w.intercept) for w in course.windows if w.slope is not None]).T
-        message = (
-            f"Calibration differs between recent windows by more than chance (slope {min(slopes):.2f} to "
-            f"{max(slopes):.2f}, intercept {min(intercepts):.2f} to {max(intercepts):.2f}), so a fixed correction "
-            "would go out of date."
-        )
-        notices.append(Notice("unstable_coefficients", message))
-    return notices
+class Standing(NamedTuple):
+    """`level` is the mean of outcome less forecast, and `tilt` how that rises with p. Each is 0 unless a fault."""
+
+    level: float = 0.0
+    tilt: float = 0.0
+    is_inverted: bool = False
 
 
-def _standing(found: Residuals) -> list[Notice]:
-    beyond = found.are_beyond(_Z)
-    if beyond[SIGNAL] and found.sizes[SIGNAL] < 0:
-        message = (
-            "The outcomes look inverted: the higher the forecast, the rarer the event. Check that the probability "
-            "and the outcome mean the same class (outcome.positive, outcome.negative)."
-        )
-        return [Notice("inverted_outcomes", message)]
-    if not any(beyond[row] and _is_throughout(found, row) for row in (LEVEL, TILT)):
-        return []
-    level, tilt, _ = found.sizes * found._replace(material=found.material / 2).are_beyond(_Z)
-    faults = []
-    if level:
-        faults.append(f"too {'low' if level > 0 else 'high'} by {100 * abs(level):.2g} points on average")
-    if tilt:
-        faults.append(f"{'under' if tilt > 0 else 'over'}confident by {100 * abs(tilt):.2g} points")
-    message = f"Raw forecasts are miscalibrated throughout: {' and '.join(faults)}."
-    return [Notice("standing_miscalibration", message)]
+def standing_faults(series: Series, period: Period, *, z_limit: float = 3.5) -> Standing:
+    """How the outcomes differ from their forecasts throughout a period, by more than `z_limit` standard errors.
+
+    >>> from simulation.histories import from_counts
+    >>> series = from_counts([0.75], n=np.full((10, 1), 100), positives=np.full((10, 1), 65))
+    >>> round(standing_faults(series, Period(0, 10)).level, 3)
+    -0.1
+    """
+    by_step = band_sums(series, *period, DECILE_OF_BIN)[1]
+    n, positives, residual = by_step.sum(axis=(0, 2))
+    if not n:
+        return Standing()
+    found, z = _against_forecasts(by_step, series.design_effect)
+    is_fault = (np.abs(z) > z_limit) & found.is_material[0]
+    if is_fault[TILT] and z[TILT] < 0:
+        flat = by_step.copy()  # as if every forecast had been the base rate
+        flat[:, RESIDUAL] = flat[:, POSITIVES] - flat[:, PAIRS] * positives / n
+        if _against_forecasts(flat, series.design_effect)[1][TILT] < -z_limit:
+            return Standing(is_inverted=True)
+    variance = by_step[:, PAIRS].sum(axis=0) @ found.spread[0] / n * series.design_effect
+    terms = found.basis[0, is_fault] @ by_step[:, RESIDUAL].T
+    if not any(_is_throughout(each, by_step[:, PAIRS].sum(axis=1), variance, z_limit) for each in terms):
+        return Standing()
+    return Standing(float(residual / n * is_fault[LEVEL]), float(found.sizes[0, TILT] * is_fault[TILT]))
 
 
-def _is_throughout(found: Residuals, row: int) -> bool:
-    """Not a drift, which is missing from the beginning, nor a mended fault, which is missing from the end."""
-    size = abs(found.sizes[row])
+def _against_forecasts(by_step: Floats, design_effect: float) -> tuple[Comparison, Floats]:
+    """The comparison and its z. An outcome's variance is the most that it is from the observed to the forecast rate."""
+    n, positives, residual = totals = by_step.sum(axis=0)
+    nearest_half = np.clip(n / 2, *np.sort([positives, positives - residual], axis=0))
+    found = Comparison(_PLENTY * np.array([[n, nearest_half, 0 * n]]), totals[None])
+    return found, found.z([by_step], Runs([len(by_step)]), design_effect)[0]
+
+
+def _is_throughout(terms: Floats, pairs: Floats, variance: float, z_limit: float, least: float = 1 / 3) -> bool:
+    """Not a drift, which is missing from the beginning, nor a mended fault, which is missing from the end.
+
+    It is missing where a window or more shows surely less of it, and under `least` of it.
+    """
+    size = terms.sum() / pairs.sum()
     for order in (slice(None), slice(None, None, -1)):
-        n = found.n[order].cumsum()
-        means = np.sign(found.sizes[row]) * found.terms[row, order].cumsum() / np.maximum(n, 1e-9)
-        is_missing = (means < size / 3) & ((size - means) * np.sqrt(n / found.variances[row]) > _MISSING_Z)
-        if is_missing[_SHORTEST_STEPS:].any() or means[n.searchsorted(n[-1] / 3)] < size / 3:
+        n = pairs[order].cumsum()
+        shown = terms[order].cumsum() / np.maximum(n, 1e-9) / size
+        is_sure = (1 - shown) * abs(size) * np.sqrt(n / variance) > z_limit
+        if (is_sure & (shown < least))[WINDOW_STEPS:].any():
             return False
     return True
+
+
+def is_unstable(windows: Sequence[Summary], *, z_limit: float = 3.5, least_range: float = 0.2) -> bool:
+    """Whether the windows' intercepts or slopes differ by more than chance, and by more than `least_range`.
+
+    The test is Cochran's Q, made normal by Wilson and Hilferty's cube root.
+
+    >>> is_unstable([Summary(intercept=0, slope=slope, intercept_se=0.05, slope_se=0.05) for slope in (1, 1, 0.5)])
+    True
+    """
+    lines = np.array([(w.intercept, w.slope, w.intercept_se, w.slope_se) for w in windows if w.slope is not None])
+    freedom = len(lines) - 1
+    if freedom < 1:
+        return False
+    estimates, errors = lines[:, :2], lines[:, 2:]
+    errors = np.maximum(errors, np.median(errors, axis=0))  # a window's own error is noisy, and may be small by luck
+    weights = errors**-2
+    mean = (weights * estimates).sum(axis=0) / weights.sum(axis=0)
+    spread = (weights * (estimates - mean) ** 2).sum(axis=0) / freedom
+    z = (spread ** (1 / 3) - 1 + 2 / (9 * freedom)) / np.sqrt(2 / (9 * freedom))
+    return bool(((z > z_limit) & (np.ptp(estimates, axis=0) > least_range)).any())

@@ -1,14 +1,14 @@
 """A stream's sums by what made each forecast and for whom, unpacked into columns."""
 
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Literal
 
 import numpy as np
 
 from monitor.arrays import Array, Floats, Ints, Mask
 from monitor.sums.bins import DECILES
-from monitor.sums.history import History, Variant, slice_parts
+from monitor.sums.history import History, slice_parts
+from monitor.sums.periods import Period
 
 Part = Literal["model", "prompt", "segment"]
 OTHER = "(other)"  # a part that came past the cap on variants
@@ -26,15 +26,10 @@ class Labels:
 
 
 def labels_of(history: History) -> dict[Part, Labels]:
-    return _labels(tuple(history.variants))
-
-
-@lru_cache(maxsize=4096)
-def _labels(variants: tuple[Variant, ...]) -> dict[Part, Labels]:
     parts: tuple[Part, ...] = ("model", "prompt", "segment")
     labels = {}
     for part in parts:
-        values = [getattr(variant, part) for variant in variants]
+        values = [getattr(variant, part) for variant in history.variants]
         codes = {name: code for code, name in enumerate(dict.fromkeys(values))}
         labels[part] = Labels(
             list(codes),
@@ -50,12 +45,12 @@ def quoted(name: str) -> str:
 
 
 class Slices:
-    """The rows of `History.slices` in the steps [start, stop), in order of step."""
+    """The rows of `History.slices` in a period, or in all steps, in order of step."""
 
-    def __init__(self, history: History, start: int | None = None, stop: int | None = None) -> None:
-        self.step, cell, self.sums = history.slices.rows(start, stop)
+    def __init__(self, history: History, period: Period | None = None) -> None:
+        self.step, cell, sums = history.slices.rows(*(period or ()))
         self.variant, self.execution, self.decile = slice_parts(cell)
-        self.n, self.positives, self.p, _, self.emitted, self.emitted_logit = self.sums
+        self.n, self.positives, self.p, _, self.emitted, self.emitted_logit = sums
         self.residual: Floats = self.positives - self.p
         is_first = np.ones(len(self.step), np.bool_)
         is_first[1:] = self.step[1:] != self.step[:-1]
@@ -71,6 +66,17 @@ class Slices:
     def by_step_and(self, groups: Ints, width: int, values: Floats) -> Floats:
         """(steps, groups)"""
         return totals(self.place * width + groups, values, len(self.steps) * width).reshape(-1, width)
+
+    def centred_residual(self) -> Floats:
+        """Each row's residual about the mean residual of its decile."""
+        mean = ratio(self.by_decile(self.residual), self.by_decile(self.n))
+        return np.asarray(self.residual - self.n * mean[self.decile])
+
+    def decile_sums(self, groups: Array, width: int) -> Floats:
+        """(groups, steps, 3, deciles): pairs, positives and residual."""
+        place = groups * DECILES + self.decile
+        sums = np.array([self.by_step_and(place, width * DECILES, f) for f in (self.n, self.positives, self.residual)])
+        return sums.reshape(3, -1, width, DECILES).transpose(2, 1, 0, 3)
 
 
 def totals(groups: Array, values: Floats, width: int) -> Floats:

@@ -7,11 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bench.paging.product import share_beyond
-from monitor.stats.deciles import count_drifting, decile_table
+from monitor.stats.deciles import count_drifting, decile_table, decile_tables, z_by_window
+from monitor.sums.periods import Period
 from simulation import paging as worlds
 from simulation.histories import from_counts, from_events
 
-WINDOW, BASELINE = (90, 120), (30, 60)
+WINDOW, BASELINE = Period(90, 120), Period(30, 60)
 PROBABILITIES = st.one_of(st.floats(0, 1), st.sampled_from([tenth / 10 for tenth in range(11)]))
 ROWS = st.lists(st.tuples(st.sampled_from([29, 30, 45, 59, 60, 89, 90, 119, 120]), PROBABILITIES, st.booleans()))
 
@@ -75,8 +76,22 @@ def test_one_row_has_no_z():
 
 
 def test_empty_periods_give_ten_empty_deciles():
-    table = decile_table(from_events([5.5], 0.5, [1]), (0, 0), (-60, -60))
+    table = decile_table(from_events([5.5], 0.5, [1]), Period(0, 0), Period(-60, -60))
     assert [(decile.decile, decile.n, decile.observed) for decile in table] == [(d, 0, None) for d in range(10)]
+
+
+def test_z_does_not_depend_on_the_rest_of_its_batch():
+    rng = np.random.default_rng(0)
+    n = rng.poisson(np.array([0, 0.02, 3, 5000])[:, None, None], (4, 200, 3))
+    histories = [from_counts([0.2, 0.5, 0.8], each, rng.binomial(each, rng.uniform(0.4, 0.6, (200, 1)))) for each in n]
+    periods = [(window, window.baseline) for window in (WINDOW, Period(0, 0), Period(150, 200), Period(900, 930))]
+    comparisons = [(history, *two) for history in histories for two in periods]
+    alone = [[decile.z for decile in decile_table(*comparison)] for comparison in comparisons]
+    together = [[decile.z for decile in table] for table in decile_tables(comparisons)]
+    by_window = [z for history in histories for z in z_by_window(history, periods)]
+    for z in (together, by_window):
+        assert np.array(z, float) == pytest.approx(np.array(alone, float), nan_ok=True)
+    assert np.isfinite(by_window).sum() == 12
 
 
 def test_overconfidence_at_both_ends_is_one_direction():

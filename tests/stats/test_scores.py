@@ -9,10 +9,11 @@ from sklearn.linear_model import LogisticRegression
 
 from monitor.settings import DAY_MS
 from monitor.stats.isotonic import isotonic
-from monitor.stats.scores import course, summarise
-from monitor.stats.standing import score_notices
+from monitor.stats.scores import summarise, summarise_all
+from monitor.stats.standing import is_unstable, standing_faults
 from monitor.sums.bins import logit, sigmoid
 from monitor.sums.history import History
+from monitor.sums.periods import Period
 from simulation.histories import add_pairs, from_counts, from_events
 
 P = np.linspace(0.1, 0.9, 17)
@@ -35,8 +36,14 @@ def stream(seed, days, volume, intercept=0.0, slope=1.0, shock_days=0, p=P):
 
 
 def codes(history, stop):
-    found = score_notices(history, summarise(history), summarise(history, stop - 30, stop), course(history, stop))
-    return {notice.code for notice in found}
+    faults = standing_faults(history, Period(int(history.by_step()[0][0]), stop))
+    windows = summarise_all((history, Period.window_before(end)) for end in range(stop - 150, stop + 1, 30))
+    found = {
+        "inverted_outcomes": faults.is_inverted,
+        "standing_miscalibration": faults.level or faults.tilt,
+        "unstable_coefficients": is_unstable(windows),
+    }
+    return {code for code, is_found in found.items() if is_found}
 
 
 @given(st.lists(st.tuples(st.integers(0, 9), st.integers(1, 9)), min_size=1, max_size=200))
@@ -107,17 +114,18 @@ def test_no_slope_comes_with_its_reason(p, y, reason):
 
 
 def test_an_empty_window():
-    summary = summarise(stream(0, 5, 50), 100, 130)
+    summary = summarise(stream(0, 5, 50), Period(100, 130))
     assert (summary.n, summary.brier, summary.slope, summary.slope_reason) == (0, None, None, "no pairs")
-    assert summarise(History(DAY_MS)).n == 0 and not course(History(DAY_MS), None).windows
+    assert summarise(History(DAY_MS)).n == 0 and summarise_all([]) == []
 
 
-def test_the_course_notices_a_late_pair():
-    history = stream(0, 90, 50)
-    known = {}
-    before = [window.n for window in course(history, 90, known).windows]
-    after = [window.n for window in course(add_pairs(history, [3], 0.5, 1), 90, known).windows]
-    assert after == [before[0] + 1, *before[1:]]
+def test_a_summary_does_not_depend_on_the_rest_of_its_batch():
+    histories = [stream(seed, 200, volume, shock_days=seed % 3) for seed, volume in enumerate([0.1, 3, 40, 20_000] * 3)]
+    histories += [History(DAY_MS), from_events([40, 41], [0.2, 0.8], [0, 1]), from_events([40, 41], [0, 1], [1, 1])]
+    spans = [
+        (history, period) for history in histories for period in (None, Period(30, 60), Period(9, 9), Period(0, 99))
+    ]
+    assert summarise_all(spans) == [summarise(*span) for span in spans]
 
 
 def test_wrong_certainties_do_not_move_the_slope():

@@ -28,8 +28,8 @@ def reported(history, newest_ripe, **fields):
     window, baseline = ripeness.window, ripeness.window.baseline
     return stream_report(
         overall=summarise(history),
-        window=summarise(history, *window),
-        baseline=summarise(history, *baseline),
+        window=summarise(history, window),
+        baseline=summarise(history, baseline),
         deciles=decile_table(history, window, baseline),
         join=JoinHealth(ripe_until=None if newest_ripe is None else to_datetime((newest_ripe + 1) * history.step_ms)),
         **fields,

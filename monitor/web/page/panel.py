@@ -66,11 +66,11 @@ class Panel:
 
     def _view(self, name: str, period: Period) -> View:
         history, overall = self.past.history, self.stream.overall
-        summary = summarise(history, *period)
+        summary = summarise(history, period)
         if summary.n == overall.n:
             scores = {"all": overall}  # an audit's is exact
         else:
-            baseline = summarise(history, *period.baseline)
+            baseline = summarise(history, period.baseline)
             scores = {"period": summary, **({"baseline": baseline} if summary.n and baseline.n else {}), "all": overall}
         return View(name, period, scores, reliability(history, period))
 

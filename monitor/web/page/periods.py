@@ -95,8 +95,8 @@ def report_for_period(
         deciles = decile_table(past.history, period, baseline)
         streams[name] = replace(
             stream,
-            window=summarise(past.history, *period),
-            baseline=summarise(past.history, *baseline),
+            window=summarise(past.history, period),
+            baseline=summarise(past.history, baseline),
             deciles=deciles,
             drifting_deciles=count_drifting(np.array([row.z for row in deciles], float), report.drift_z),
         )

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from monitor.arrays import Floats, Ints
-from monitor.stats.correlation import long_run_variance, repetition
+from monitor.stats.batch import Runs
+from monitor.stats.correlation import repetition, variance_inflation
 from monitor.sums.bins import BINS, DECILE_OF_BIN, DECILES
 from monitor.sums.periods import Period
 from monitor.sums.series import Series
@@ -53,7 +54,7 @@ def reliability(history: Series, period: Period) -> Diagram | None:
 
     residuals = by_step[1] - by_step[2] - by_step[0] * (observed - forecast)
     binomial, repeats = n * observed * (1 - observed), repetition(history, *period)
-    variance = long_run_variance(residuals.T, binomial * repeats)
+    variance = binomial * repeats * variance_inflation(residuals, binomial[None] * repeats, Runs([len(residuals)]))[0]
     low, high = wilson(observed, n / np.divide(variance, binomial, out=np.full_like(n, repeats), where=binomial > 0))
 
     groups = [Group(*row) for row in np.array([n, forecast, calibrated / n, observed, low, high]).T.tolist()]

@@ -81,7 +81,7 @@ class Timeline:
         judged = shown.within(past.ripe)
         self.unripe = self.span(Period(judged.stop, shown.stop)) if judged.stop < shown.stop else None
         self.column_steps, periods = _column_periods(past, judged)
-        self.columns = [Column(period, summarise(past.history, *period)) for period in periods]
+        self.columns = [Column(period, summarise(past.history, period)) for period in periods]
 
     def span(self, period: Period) -> Span:
         left, right = (self.axis.x(step * self._step_ms) for step in period)
