@@ -17,6 +17,7 @@ from monitor.sums.history import FIELDS, slice_cell
 STREAMS_REFUSED = "streams_refused"  # a count. Until it is cleared, no stream begins
 STREAMS_UNNAMED = "streams_unnamed"  # a count of the times that a shard had no room for a name
 _MOST_QUEUED_ROWS = 500_000
+_MOST_QUEUED_ROWS_PER_STREAM = 2000  # with fewer, posting a backlog costs more in calls than in rows
 _WIDTHS = {name: len(fields) for name, fields in {**FIELDS, "episodes": episodes.FIELDS}.items()}
 
 
@@ -81,7 +82,7 @@ class Ledger:
             self._queued_rows += len(cells)
         for name in sum_batch.roll_ups.keys() & self.streams.keys():
             self.streams[name].unpublished_steps |= self.streams[name].history.roll_up(sum_batch.roll_ups[name])
-        if self._queued_rows > _MOST_QUEUED_ROWS:
+        if self._queued_rows > max(_MOST_QUEUED_ROWS, _MOST_QUEUED_ROWS_PER_STREAM * len(self._queued_streams)):
             self.post()
 
     def post(self) -> None:

@@ -1,5 +1,6 @@
 """A worker's judge at work: it takes sums and orders as they come, and decides and publishes in rounds."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol
@@ -20,7 +21,8 @@ from monitor.sums.periods import Period
 
 _SLICE_SECONDS = 0.5  # of work between commits
 _HEARTBEAT_SECONDS = 20
-_REPLAY_STEPS_PER_ROUND = 15_000  # about ten seconds, so that verdicts do not wait for calibrators to learn a backlog
+_REPLAY_STEPS_PER_ROUND = 200_000  # about ten seconds, so that verdicts do not wait for calibrators to learn a backlog
+_HELD_REPORTS = 100  # in a round that gives no verdicts. The end of the backlog outdates them all
 _ENDED_AFTER_STEPS = 90
 _EMITTED = FIELDS["steps"].index("emitted")
 
@@ -64,6 +66,7 @@ class Rounds:
         self._newest_steps: dict[str, int] = {}  # as of the last round
         self._stale_pools: set[str] = set()  # whose reports have changed though their sums have not
         self._awaits_replay = False  # in some pool
+        self._held_rounds = 0
 
     @property
     def is_in_round(self) -> bool:
@@ -127,22 +130,27 @@ class Rounds:
             self._schedule.end_round(self._round_cpu_seconds)
 
     def _run(self, due: Round) -> Iterator[None]:
-        """The counts go out last and date from the start, so whoever sees them sees streams at least as new."""
+        """The counts go out last and date from the start, so whoever sees them sees streams at least as new.
+
+        Only while verdicts wait, and many streams have changed, do some reports lag behind the counts.
+        """
         judge = self.judge
         if due.sweeps:
             self._make_room()
         header = report_without_streams(judge, self._now_ms)
         self._newest_steps = {name: stream.newest_step for name, stream in judge.streams.items()}
-        stale, self._stale_pools = self._stale_pools, set()
+        stale = self._stale_pools
+        self._stale_pools = set()
         changed = set(judge.pools_due())
         pools = judge.pools_due(everything=True)
+        passed_over = set() if due.decides else self._out_of_turn()
         replay_steps = _REPLAY_STEPS_PER_ROUND if due.decides else 0
         for pool in pools:
             trainer = judge.trainer(pool)
             is_stale = pool in stale or (trainer.awaits_replay and replay_steps > 0)
             if not (due.sweeps or is_stale or pool in changed) or not (streams := judge.streams_of(pool)):
                 continue
-            news = {stream.name for stream in streams if stream.changed_from is not None or is_stale}
+            news = {s.name for s in streams if is_stale or (s.changed_from is not None and s.name not in passed_over)}
             if due.decides:
                 decisions = judge.decide(pool, self._now_ms, may_replay=replay_steps > 0)
                 replay_steps -= trainer.replayed_steps
@@ -152,6 +160,13 @@ class Rounds:
         self._awaits_replay = due.decides and any(judge.trainer(pool).awaits_replay for pool in pools)
         if self._header is None or replace(header, generated_at=self._header.generated_at) != self._header:
             self._publish_header(header)
+
+    def _out_of_turn(self) -> set[str]:
+        """The changed streams that this held round leaves to later ones, which take them in turn."""
+        changed = [name for name, stream in self.judge.streams.items() if stream.changed_from is not None]
+        turns = max(1, math.ceil(len(changed) / _HELD_REPORTS))
+        self._held_rounds += 1
+        return set(changed).difference(changed[self._held_rounds % turns :: turns])
 
     def _publish_pool(self, pool: str, news: set[str], due: Round) -> Iterator[None]:
         """The reports of the streams in `news`, and of any that a sweep finds changed by time alone."""

@@ -93,7 +93,8 @@ def from_published(settings: Settings, report: Report, histories_of: HistoriesOf
             stream.note(
                 Activity(Label(name, published.calibrator.pool, "", "", ""), first_ms, forecast_ms, outcome_ms), 0
             )
-            stream.history.cells, stream.history.steps = history.cells, history.steps
+            stream.history.cells = history.cells
+            stream.history.steps = history.steps
             stream.history.rolled_up = history.rolled_up
             yield stream.as_sum_batch()
 

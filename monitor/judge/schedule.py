@@ -16,7 +16,7 @@ class Timing:
     backlog_patience: float = 600  # how long verdicts wait for the rest of a backlog or a backfill
     disorder_patience: float = 30  # how long they wait while forecasts arrive out of order
     backfill_quiet: float = 4  # a backfill or disorder is over after this long, which is more than the join lingers
-    held_report: float = 15  # how often counts and scores are published while verdicts wait
+    held_report: float = 15  # how often the counts and some streams' scores are published while verdicts wait
 
 
 class Round(NamedTuple):

@@ -11,15 +11,7 @@ SECONDS_PER_DAY = 86_400
 # Worst first. A stream that is ok but has warnings is listed before one that is only warming up.
 STANDINGS = ("drifting", "stale", "warning", "warming_up", "ok")
 LABELS = {
-    "warming_up": "warming up",
     "warning": "ok with warnings",
-    "too_high": "too high",
-    "too_low": "too low",
-    "resolution_lost": "resolution lost",
-    "prompt_edit": "prompt edit",
-    "model_change": "model change",
-    "duplicate_predictions": "duplicate predictions",
-    "duplicate_outcomes": "duplicate outcomes",
     "orphans": "outcomes with no prediction",
     "late": "late outcomes",
     "conflicts": "contradicted outcomes",
@@ -34,7 +26,8 @@ _COUNTED_IF_ANY = (
 
 
 def label(code: str) -> str:
-    return LABELS.get(code, code)
+    """The words for a state, a kind of drift, a cause or a count."""
+    return LABELS.get(code, code.replace("_", " "))
 
 
 def standing(stream: StreamReport) -> str:

@@ -7,7 +7,6 @@ is kept until its report changes.
 import time
 from collections.abc import Iterator, Mapping
 from datetime import datetime
-from threading import Lock
 from typing import Any, NamedTuple
 
 import prometheus_client
@@ -29,11 +28,12 @@ class _Text(NamedTuple):
 
 
 class Collector:
+    """One scrape at a time."""
+
     def __init__(self, worker: Worker, settings: Settings) -> None:
         self._worker = worker
         self._process = Process(settings, time.time())
         self._streams: dict[str, tuple[StreamReport, list[_Text]]] = {}
-        self._lock = Lock()
 
     def scrape(self) -> bytes:
         vitals = self._worker.vitals()
@@ -44,8 +44,7 @@ class Collector:
         ]
         # A report that is still being read would look like drifts that have cleared and counters that have reset.
         if self._worker.has_report():
-            with self._lock:
-                texts += self._from_report(self._worker.report())
+            texts += self._from_report(self._worker.report())
         return b"".join(text.heading + text.series for text in texts if text.series)
 
     def _from_report(self, report: Report) -> Iterator[_Text]:

@@ -55,6 +55,14 @@ def test_a_backlog_is_counted_at_once_and_its_steps_are_published_when_it_has_be
     assert worker.history().by_step()[1]["n"].tolist() == [1]
 
 
+def test_while_verdicts_wait_many_streams_are_reported_in_turn():
+    worker = JudgeOnAClock(calibration__method="none")
+    worker.join([prediction(number, stream=f"s{number}") for number in range(150)], is_behind=True)
+    first = worker.wait(15)
+    assert (first.counts.predictions, len(first.streams)) == (150, 75)
+    assert len(worker.wait(15).streams) == 150
+
+
 def test_an_idle_judge_shows_that_it_is_alive_and_drops_a_stream_that_has_ended():
     worker = JudgeOnAClock()
     first = worker.join([prediction(1)], [outcome(1)]).wait(1)

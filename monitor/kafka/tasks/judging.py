@@ -11,12 +11,11 @@ from monitor.judge.rounds import Clock, Rounds
 from monitor.judge.stream import Stream
 from monitor.kafka.cluster.tail import RegistryFeed
 from monitor.kafka.cluster.topics import Names, names
-from monitor.kafka.runtime import published
 from monitor.kafka.runtime.changelog import Changelog
 from monitor.kafka.runtime.gaps import check_calibrators, check_no_gap
 from monitor.kafka.runtime.history import HistoryIndex
 from monitor.kafka.runtime.loop import Context, Task
-from monitor.kafka.runtime.published import ReportStore
+from monitor.kafka.runtime.published import HEADER_KEY, ReportStore, StreamRecord, stream_key
 from monitor.kafka.runtime.session import Batch, Session
 from monitor.report.document import Report, StreamReport
 from monitor.storage import wire
@@ -27,7 +26,9 @@ log = logging.getLogger(__name__)
 
 
 class Judging(Task):
-    name, batch_records, linger_seconds = "judge", 200, 0.1
+    name = "judge"
+    batch_records = 200
+    linger_seconds = 0.1
 
     def __init__(self, context: Context, reports: ReportStore) -> None:
         super().__init__(context)
@@ -104,12 +105,12 @@ class _Topics:
             log.info("incident %d of stream %r has %s: %s", incident.number, stream, event, incident.kind)
 
     def stream(self, stream: Stream, report: StreamReport | None) -> None:
-        record = None if report is None else published.stream_record(report, stream.history)
-        self._session.send(self._topics.reports, record, published.stream_key(stream.name))
+        record = None if report is None else wire.pack(StreamRecord(report, stream.history.design_effect))
+        self._session.send(self._topics.reports, record, stream_key(stream.name))
 
     def history(self, stream: Stream, blocks: list[Period]) -> None:
         for key, value in self._index.records_of(stream.name, stream.history, blocks, stream.patch.steps):
             self._session.send(self._topics.history, value, key)
 
     def header(self, report: Report) -> None:
-        self._session.send(self._topics.reports, wire.pack(report), published.HEADER_KEY)
+        self._session.send(self._topics.reports, wire.pack(report), HEADER_KEY)
