@@ -109,7 +109,8 @@ class Worker:
                     raise CalmonError(cause) from None
             if _kind_of(cause) != _kind_of(self._live.waiting or ""):
                 log.warning("worker %s waits: %s", settings.name, cause)
-            self._live.waiting, self._live.turned_at = cause, time.time()
+            self._live.waiting = cause
+            self._live.turned_at = time.time()
             self.stopping.wait(_RETRY_SECONDS)
         return None
 

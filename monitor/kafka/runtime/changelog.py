@@ -55,7 +55,9 @@ class Changelog(Generic[State]):
         expected = int(session.positions[self._source].note or 0)
         if self._number == expected:
             return
-        self.state, self._number, self._cost = self._new(), None, 0
+        self.state = self._new()
+        self._number = None
+        self._cost = 0
         replay = Replay(self._new)
         try:
             for messages in session.read(self._partition):
@@ -71,7 +73,9 @@ class Changelog(Generic[State]):
                 f"cannot restore from {self._partition[0]}[{self._partition[1]}]: {error}; {MEND}"
             ) from None
         replay.state.loaded()
-        self.state, self._number, self._cost = replay.state, expected, replay.cost
+        self.state = replay.state
+        self._number = expected
+        self._cost = replay.cost
 
     def write(self, session: Session) -> None:
         """Add the state's changes to the open transaction."""

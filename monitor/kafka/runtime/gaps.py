@@ -38,7 +38,8 @@ def skip_gap(settings: Settings, start: Start, session: Session, partition: Part
         lost += max(0, at.offset - max(before, start.first_promised(partition, at.topic_id)))
     # A broker that has just become the leader can give an old end, so only a refused fetch proves a truncation.
     elif partition in session.out_of_range and at.offset > (end := offset_of(session.admin, partition, latest=True)):
-        lost, at.offset = lost + at.offset - end, end
+        lost = lost + at.offset - end
+        at.offset = end
     if lost:
         log.error(
             "%s of %s left Kafka before being read; going on from offset %d", plural(lost, "record"), where, at.offset

@@ -49,7 +49,8 @@ class Task:
     longest_turn_seconds = 300  # between polls. It is also how long a rebalance waits for a member that never comes
 
     def __init__(self, context: Context) -> None:
-        self.context, self.settings = context, context.settings
+        self.context = context
+        self.settings = context.settings
         self.vitals = Vitals(turned_at=time.time(), restoring=True)
 
     @property
@@ -76,7 +77,9 @@ class Task:
 
 class Loop:
     def __init__(self, task: Task, stop: Event) -> None:
-        self._task, self._vitals, self._stop = task, task.vitals, stop
+        self._task = task
+        self._vitals = task.vitals
+        self._stop = stop
         self._lag_at = 0.0
         self._has_failed = False
         self._membership = Membership(
@@ -125,7 +128,8 @@ class Loop:
         except UnavailableError as error:
             self._abort(str(error))
         finally:
-            self._vitals.joined_group, self._vitals.partitions = False, 0
+            self._vitals.joined_group = False
+            self._vitals.partitions = 0
             if session:
                 session.close()
         self._stop.wait(_OUTAGE_PAUSE_SECONDS)
@@ -147,7 +151,8 @@ class Loop:
             log.warning("stage %s starts again from its last commit: %s", self._task.name, cause)
         self._has_failed = True
         self._vitals.aborts += 1
-        self._vitals.restoring, self._vitals.waiting = True, cause  # not ready until it is back in its group
+        self._vitals.restoring = True  # not ready until it is back in its group
+        self._vitals.waiting = cause
         self._task.forget()
 
     def _turn(self, session: Session) -> None:
@@ -168,7 +173,8 @@ class Loop:
         ):
             session.commit()
         if now - self._lag_at > 1:
-            vitals.lag, self._lag_at = session.measure_lag(), now
+            vitals.lag = session.measure_lag()
+            self._lag_at = now
 
     def _decode(self, session: Session, batch: Batch) -> bool:
         """Hold the batch, in the group, for as long as a service is unavailable. False if it must be dropped.
@@ -183,7 +189,8 @@ class Loop:
             except UnavailableError as error:
                 if vitals.waiting is None:
                     log.warning("stage %s waits: %s", task.name, error)
-                vitals.waiting, vitals.turned_at = str(error), time.time()
+                vitals.waiting = str(error)
+                vitals.turned_at = time.time()
             if (room := task.batch_records - len(batch)) <= 0 and not is_paused:
                 session.pause_reading()
                 is_paused = True
@@ -197,10 +204,13 @@ class Loop:
 
     def _take_over(self, session: Session) -> None:
         task, vitals, partitions = self._task, self._vitals, session.assigned
-        session.was_disturbed, session.positions, vitals.lag = False, {}, 0
+        session.was_disturbed = False
+        session.positions = {}
+        vitals.lag = 0
         if partitions is None:
             return
-        vitals.restoring, vitals.waiting = True, None
+        vitals.restoring = True
+        vitals.waiting = None
         for work in (self._find_positions(session, partitions), task.take_over(session)):
             for _ in work:
                 vitals.turned_at = time.time()
@@ -211,7 +221,9 @@ class Loop:
             session.commit()
             session.begin_reading()
         session.out_of_range.clear()
-        vitals.restoring, vitals.joined_group, vitals.partitions = False, True, len(partitions)
+        vitals.restoring = False
+        vitals.joined_group = True
+        vitals.partitions = len(partitions)
         log.info("stage %s holds %s", task.name, plural(len(partitions), "partition"))
 
     def _find_positions(self, session: Session, partitions: list[Partition]) -> Iterator[None]:

@@ -7,9 +7,11 @@ from collections.abc import Iterable
 
 from monitor.report.vitals import Vitals
 
-_LULL_SECONDS, _LONGEST_SECONDS = 1, 60
+_LULL_SECONDS = 1
+_LONGEST_SECONDS = 60
 _LULL_RECORDS = 50  # heartbeats alone stay below this
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
 
 
 class MemoryTrimmer:
@@ -19,7 +21,8 @@ class MemoryTrimmer:
             self._glibc.mallopt(_M_TRIM_THRESHOLD, 128 * 2**20)
             self._glibc.mallopt(_M_MMAP_THRESHOLD, 16 * 2**20)
         self._looked_at = self._trimmed_at = time.monotonic()
-        self._work, self._was_busy = 0, True
+        self._work = 0
+        self._was_busy = True
 
     def tend(self, loops: Iterable[Vitals]) -> None:
         now = time.monotonic()
@@ -31,4 +34,6 @@ class MemoryTrimmer:
         if (self._was_busy and not is_busy) or now - self._trimmed_at > _LONGEST_SECONDS:
             self._glibc.malloc_trim(0)
             self._trimmed_at = now
-        self._looked_at, self._work, self._was_busy = now, work, is_busy
+        self._looked_at = now
+        self._work = work
+        self._was_busy = is_busy

@@ -21,7 +21,8 @@ from monitor.settings import Settings
 from monitor.storage import wire
 
 _RECENTLY_SECONDS = 5
-_FIRST_LOOK_OFFSETS, _LOOK_GROWTH = 2000, 16
+_FIRST_LOOK_OFFSETS = 2000
+_LOOK_GROWTH = 16
 
 
 class Place(NamedTuple):
@@ -76,7 +77,8 @@ class Position:
     def note_end(self, end: int) -> None:
         """A busy partition never signals its end, since no fetch comes back empty. Passing a recent end will do."""
         if self._known_end and self.offset >= self._known_end[0]:
-            self.reached_end_at, self._known_end = max(self.reached_end_at, self._known_end[1]), None
+            self.reached_end_at = max(self.reached_end_at, self._known_end[1])
+            self._known_end = None
         if not self._known_end and end >= 0 and not self.at_end:  # or a backlog after a lull would pass for read
             self._known_end = end, time.monotonic()
         self._last_end = end if self.stop is None else 0  # a backlog was never promised

@@ -31,10 +31,6 @@ def stream_key(stream: str) -> bytes:
     return _STREAM_PREFIX + stream.encode()
 
 
-def stream_record(report: StreamReport, history: Series) -> bytes:
-    return wire.pack(StreamRecord(report, history.design_effect))
-
-
 class ReportStore:
     """Holds the report's records as they came, and decodes them when somebody asks. `index` has the history."""
 
@@ -72,7 +68,8 @@ class ReportStore:
                     self._streams[stream] = wire.unpack(value, StreamRecord)
             if self._unread:
                 streams = {name: self._streams[name].report for name in sorted(self._streams)}
-                self._report, self._unread = replace(self._report, streams=streams), {}
+                self._report = replace(self._report, streams=streams)
+                self._unread = {}
             return self._report
 
     def histories(self, streams: Sequence[str]) -> Iterator[Series]:

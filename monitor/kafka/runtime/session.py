@@ -75,7 +75,9 @@ class Session:
         self.committed_at = 0.0
         self.topic_ids: dict[str, str] = {}  # the session ends if any of these changes
         self.out_of_range = membership.out_of_range
-        self._membership, self._settings, self._vitals = membership, membership.settings, membership.vitals
+        self._membership = membership
+        self._settings = membership.settings
+        self._vitals = membership.vitals
         self._in_transaction = self._has_one_topic = False
         self._ids_seen_at = 0.0
         self._outbox: list[tuple[str, bytes | None, bytes | None, int]] = []
@@ -222,7 +224,9 @@ class Session:
         # 2. Open the transaction, and produce what was sent, with the position of every partition that is held.
         places = {partition: at.next_place() for partition, at in self.positions.items()}
         self.send(*positions.record(self._settings, self._membership.stage, self._membership.epoch, places))
-        produce, outbox, self._outbox = self.begin(), self._outbox, []
+        produce = self.begin()
+        outbox = self._outbox
+        self._outbox = []
         for record in outbox:
             produce(*record)
         # 3. Add the offsets, under this member's generation.
@@ -230,7 +234,8 @@ class Session:
         self._patiently(partial(_abandonable, self._producer.send_offsets_to_transaction, offsets, membership))
         # 4. Flush and commit. A record that was not delivered fails the commit.
         self._patiently(self._producer.commit_transaction)
-        self._in_transaction, self.committed_at = False, time.monotonic()
+        self._in_transaction = False
+        self.committed_at = time.monotonic()
         self._vitals.commits += 1
         for at in self.positions.values():
             at.committed = at.offset, at.note
@@ -250,7 +255,8 @@ class Session:
         if at.at_end or run:  # the end lies beyond any transaction markers
             at.offset = max(at.offset, last.offset() if at.at_end else (run[-1].offset() or 0) + 1)
         if at.stop is not None and at.is_finished:
-            run, at.offset = [message for message in run if (message.offset() or 0) < at.stop], at.stop
+            run = [message for message in run if (message.offset() or 0) < at.stop]
+            at.offset = at.stop
             self._consumer.pause([TopicPartition(*partition)])
         if run:
             batch.runs.setdefault(partition, []).extend(run)
@@ -271,10 +277,13 @@ class Session:
 
     def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         consumer.assign([])  # reading begins once the state is restored
-        self.assigned, self.was_disturbed = [(partition.topic, partition.partition) for partition in partitions], True
+        self.assigned = [(partition.topic, partition.partition) for partition in partitions]
+        self.was_disturbed = True
 
     def _on_revoke(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
-        self.assigned, self.positions, self.was_disturbed = None, {}, True
+        self.assigned = None
+        self.positions = {}
+        self.was_disturbed = True
 
     def _patiently(self, call: Callable[[float], Any]) -> Any:
         deadline = time.monotonic() + _GIVE_UP_SECONDS

@@ -29,7 +29,9 @@ _FETCH_DELAY_MS = 1000  # an idle partition is known to be empty as of this long
 
 
 class Intake(Task):
-    name, batch_records, linger_seconds = "intake", 16_000, 0.2
+    name = "intake"
+    batch_records = 16_000
+    linger_seconds = 0.2
     longest_turn_seconds = 60
     is_live = False
 
@@ -44,12 +46,15 @@ class Intake(Task):
         self._oldest_unread_ms: dict[Partition, int] = {}
         self._partition_counts: dict[str, int] = {}
         self._arrivals: dict[Side, Arrivals] = {}
-        self._marked_at, self._was_caught_up = 0.0, False
+        self._marked_at = 0.0
+        self._was_caught_up = False
 
     def take_over(self, session: Session) -> Iterator[None]:
         start, is_real = self.context.start, self.context.layout.trims
         self._partition_counts = {topic: session.partition_count(topic) for topic in self.topics}
-        self._newest_ms, self._oldest_unread_ms, self._marked_at = {}, {}, 0.0
+        self._newest_ms = {}
+        self._oldest_unread_ms = {}
+        self._marked_at = 0.0
         gaps: list[Gap] = []
         for partition, at in session.positions.items():
             if partition[0] == self.settings.predictions and not self.is_live:
@@ -87,7 +92,8 @@ class Intake(Task):
         if watermarks := self._watermarks(session, now_ms, bool(row_batches)):
             row_batches = row_batches or [(shard, RowBatch()) for shard in range(self._stage.shards)]
             for _, row_batch in row_batches[-self._stage.shards :]:
-                row_batch.watermarks, row_batch.sources = watermarks, _SOURCES
+                row_batch.watermarks = watermarks
+                row_batch.sources = _SOURCES
         key = session.commit_key()
         for shard, row_batch in row_batches:
             if len(row_batch.forecasts) or len(row_batch.outcomes) or row_batch.counts or row_batch.watermarks:
@@ -127,7 +133,8 @@ class Intake(Task):
         since = time.monotonic() - self._marked_at
         if since < (_WATERMARKS_SECONDS if has_rows else _HEARTBEAT_SECONDS) and caught_up == self._was_caught_up:
             return []
-        self._marked_at, self._was_caught_up = time.monotonic(), caught_up
+        self._marked_at = time.monotonic()
+        self._was_caught_up = caught_up
         watermarks = []
         for partition, at in session.positions.items():
             if session.is_drained(partition):

@@ -16,11 +16,14 @@ from monitor.kafka.runtime.published import ReportStore
 from monitor.kafka.runtime.session import Batch, Session
 from monitor.storage import wire
 
-_LOADED_BYTES, _LOADED_LINGER_SECONDS = 2**20, 1.5
+_LOADED_BYTES = 2**20
+_LOADED_LINGER_SECONDS = 1.5
 
 
 class Joining(Task):
-    name, batch_records, linger_seconds = "join", 5000, 0.3
+    name = "join"
+    batch_records = 5000
+    linger_seconds = 0.3
 
     def __init__(self, context: Context, reports: ReportStore) -> None:
         super().__init__(context)
@@ -35,7 +38,8 @@ class Joining(Task):
         check_no_gap(session)
         yield from self._reports.wait()  # it says which streams are monitored
         numbers = [number for _, number in session.positions]
-        self._logs, self._told = {number: self._logs.get(number) or self._changelog(number) for number in numbers}, {}
+        self._logs = {number: self._logs.get(number) or self._changelog(number) for number in numbers}
+        self._told = {}
         # Other workers' shards may each have filled a whole budget. So each is fitted into its share of this worker's
         # before the next is loaded, and those in hand come first.
         for number, changelog in sorted(self._logs.items(), key=lambda item: -item[1].state.nbytes):

@@ -23,7 +23,10 @@ _STAMP_MARGIN_MS = 60_000
 
 
 class Live(Intake):
-    name, batch_records, linger_seconds, is_live = "calibrate", 8000, 0.002, True
+    name = "calibrate"
+    batch_records = 8000
+    linger_seconds = 0.002
+    is_live = True
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
