@@ -9,10 +9,10 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
 from threading import Lock
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from confluent_kafka import Message
+from confluent_kafka import KafkaError, Message
 from msgspec import Struct
 
 from monitor.arrays import Ints
@@ -30,7 +30,8 @@ Values = dict[int, bytes]  # by offset
 Fetch = Callable[[Mapping[int, bytes]], Values]  # from keys by offset
 
 _PATCH = "patch"
-_FETCH_BYTES = 32 * 2**20  # of records, that one request holds at a time
+_GROUP_BYTES = 32 * 2**20  # of records, that one request holds at a time
+_FETCHES = {"max.partition.fetch.bytes": 2**20, "auto.offset.reset": "error"}
 _PATIENCE_SECONDS = 5
 
 
@@ -104,7 +105,7 @@ class HistoryIndex:
         for stream in streams:
             group[stream] = self._entries_of(stream)
             size += sum(entry.size for entry in group[stream].values())
-            if size > _FETCH_BYTES:
+            if size > _GROUP_BYTES:
                 yield from self._read_group(group)
                 group = {}
                 size = 0
@@ -130,7 +131,14 @@ def fetch_records(settings: Settings, keys: Mapping[int, bytes]) -> Values:
     partition = topic, 0
     values: Values = {}
     offsets = np.sort(list(keys))
-    with closing(Reader(settings, {partition: int(offsets[0])}, {"max.partition.fetch.bytes": 2**20})) as reader:
+    # Compaction has just removed one that was replaced, or the topic was deleted.
+    gone = UnavailableError(f"a record has left topic {topic}: try again, and if that lasts, {MEND}")
+
+    def on_error(notice: Any) -> None:
+        if notice.error().code() == KafkaError._AUTO_OFFSET_RESET:
+            raise gone
+
+    with closing(Reader(settings, {partition: int(offsets[0])}, _FETCHES, on_error)) as reader:
         heard_at = time.monotonic()
         while reader.positions[partition] <= offsets[-1] and not reader.ended:
             messages = reader.poll(0.2).get(partition, [])
@@ -143,8 +151,8 @@ def fetch_records(settings: Settings, keys: Mapping[int, bytes]) -> Values:
             # A seek drops what has been fetched ahead, so it pays only where the records lie far apart.
             if messages and not found and len(ahead := offsets[offsets >= reader.positions[partition]]):
                 reader.seek({partition: int(ahead[0])})
-    if len(values) < len(keys):  # compaction has just removed one that was replaced, or the topic was deleted
-        raise UnavailableError(f"a record has left topic {topic}: try again, and if that lasts, {MEND}")
+    if len(values) < len(keys):
+        raise gone
     return values
 
 
