@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import click
 from msgspec.structs import replace
@@ -16,12 +16,12 @@ from monitor.cli.progress import showing_progress
 from monitor.cli.run import serving
 from monitor.cli.terminal import print_report
 from monitor.errors import CalmonError
-from monitor.kafka.admin.player import Cue, EmbeddedBroker, Player
+from monitor.kafka.admin.embedded import EmbeddedBroker
 from monitor.kafka.admin.transfer import create_inputs
 from monitor.kafka.cluster.clients import connect
+from monitor.kafka.cluster.writer import Writer
 from monitor.kafka.worker import Worker
 from monitor.logs import configure_logging
-from monitor.records.fields import BACKFILL_HEADER
 from monitor.settings import Settings
 from simulation import story
 
@@ -34,8 +34,14 @@ _PATIENCE_SECONDS = 120
 
 class Scene(NamedTuple):
     due_seconds: float  # from the start
-    cues: list[Cue]
+    records: list[tuple[Any, ...]]  # each a topic, a key, a value and headers
     most_ahead: int = _MOST_AHEAD
+
+    def play(self, writer: Writer) -> int:
+        """Returns how many records it sent."""
+        writer.send_all(self.records)
+        writer.finish()
+        return len(self.records)
 
 
 @click.command()
@@ -66,8 +72,8 @@ def command(
         _tell(note + ("" if once else f" Watch it at {url}/?follow=1"))
         broker = EmbeddedBroker(settings)
         worker.start(broker.address, broker.layout)
-        player = Player(replace(settings, brokers=broker.address, kafka={}))
-        _Show(worker, player).run(chain(first, scenes), 0 if file else story.DAYS)
+        writer = Writer(replace(settings, brokers=broker.address, kafka={}))
+        _Show(worker, writer).run(chain(first, scenes), 0 if file else story.DAYS)
         if worker.stopping.is_set():
             return
         print_report(worker.report())
@@ -87,12 +93,13 @@ def feed(settings: Settings, seconds: float) -> None:
     """Play the demo's simulated story into a cluster. It makes dashboards and alerts move: not for production."""
     create_inputs(settings, connect(settings))
     click.echo(story.INTRODUCTION)
-    player = Player(settings)
+    writer = Writer(settings)
+    sent = 0
     began = time.monotonic()
     for scene in _story_scenes(settings, seconds):
-        player.play(scene.cues)
+        sent += scene.play(writer)
         time.sleep(max(0.0, began + scene.due_seconds - time.monotonic()))
-    click.echo(f"Played {story.DAYS} days in {player.sent:,} records.")
+    click.echo(f"Played {story.DAYS} days in {sent:,} records.")
 
 
 def _tell(text: str) -> None:
@@ -103,7 +110,7 @@ def _story_scenes(settings: Settings, seconds: float) -> Iterator[Scene]:
     days = story.story(settings, int(time.time() * 1000))
     for day, records in enumerate(days):
         most_ahead = _MOST_AHEAD if day < story.CALIBRATED_DAYS else _MOST_AHEAD_IN_DRIFT
-        yield Scene(seconds * story.share_of_time(day), [Cue(*record) for record in records], most_ahead)
+        yield Scene(seconds * story.share_of_time(day), [(*record, None) for record in records], most_ahead)
 
 
 def _file_scenes(settings: Settings, file: Path, outcomes: Path | None, seconds: float) -> Iterator[Scene]:
@@ -112,9 +119,7 @@ def _file_scenes(settings: Settings, file: Path, outcomes: Path | None, seconds:
     records, due = log_records(file, settings, outcomes), 0.0
     while batch := list(islice(records, _SCENE_RECORDS if due < seconds else _MOST_AHEAD // 2)):
         due = min(seconds, due + _FILE_SECONDS_PER_SCENE)
-        refusals = [[(BACKFILL_HEADER, record.reason.encode())] if record.reason else [] for record in batch]
-        cues = [Cue(r.topic, r.key, r.value, r.headers + refusal) for r, refusal in zip(batch, refusals, strict=True)]
-        yield Scene(due, cues)
+        yield Scene(due, batch)
 
 
 def _save_page(worker: Worker, path: Path, note: str) -> None:
@@ -128,9 +133,10 @@ def _save_page(worker: Worker, path: Path, note: str) -> None:
 class _Show:
     """Plays scenes at the pace that the worker can follow, and tells what it finds as it goes."""
 
-    def __init__(self, worker: Worker, player: Player) -> None:
+    def __init__(self, worker: Worker, writer: Writer) -> None:
         self._worker = worker
-        self._player = player
+        self._writer = writer
+        self._sent = 0
         self._told: set[str] = set()
 
     def run(self, scenes: Iterator[Scene], scene_count: int) -> None:
@@ -140,7 +146,7 @@ class _Show:
             self._wait_until(lambda: all(vitals.joined_group for vitals in worker.vitals().values()))
             began = time.monotonic()
             for played, scene in enumerate(scenes, 1):
-                self._player.play(scene.cues)
+                self._sent += scene.play(self._writer)
                 self._wait_until(lambda s=scene: time.monotonic() >= began + s.due_seconds)
                 self._wait_until(lambda s=scene: self._uncounted() < s.most_ahead)
                 show("Playing", played, scene_count, f"{worker.report().counts.joined:,} pairs joined")
@@ -152,7 +158,7 @@ class _Show:
 
     def _uncounted(self) -> int:
         counts = self._worker.report().counts
-        return self._player.sent - counts.predictions - counts.outcomes
+        return self._sent - counts.predictions - counts.outcomes
 
     def _wait_until(self, condition: Callable[..., bool]) -> None:
         deadline = time.monotonic() + _PATIENCE_SECONDS

@@ -15,7 +15,7 @@ from monitor.files.writing import check_destination
 from monitor.kafka.admin import transfer
 from monitor.kafka.cluster.clients import NotAllowedError
 from monitor.kafka.cluster.topics import MissingTopicError
-from monitor.records.values import BAD_TIME, parse_times
+from monitor.records.times import BAD_TIME, FIRST_MS, LAST_MS, parse_times
 from monitor.report.wording import plural
 from monitor.settings import Settings
 
@@ -33,16 +33,17 @@ def command(settings: Settings, out: Path, start: str | None, end: str | None) -
     OUT is CSV unless it ends in .tsv, .jsonl or .parquet. Add .gz to compress it, or give - for standard output.
     """
     check_destination(out)
-    start_ms, end_ms = _instant("--start", start), _instant("--end", end)
-    if start_ms is not None and end_ms is not None and start_ms >= end_ms:
+    start_ms = FIRST_MS if start is None else _instant("--start", start)
+    end_ms = LAST_MS + 1 if end is None else _instant("--end", end)
+    if start_ms >= end_ms:
         raise UsageError("--start must be before --end")
     gc.freeze()  # or every collection, and the exit, walks all that was imported
     with closing(Database()) as database:
-        log = JoinedLog(database, settings)
-        for side, built, arrivals, backfill in transfer.read_arrivals(settings, int(time.time() * 1000)):
+        log = JoinedLog(database, settings, out)
+        for side, arrivals, built, backfill in transfer.read_inputs(settings, int(time.time() * 1000)):
             log.add(side, built, arrivals.decoded, arrivals.messages.stamps, backfill)
         hindrance = _add_served(log, settings)
-        rows = log.write(out, start_ms, end_ms, int(time.time() * 1000))
+        rows = log.write(start_ms, end_ms, int(time.time() * 1000))
     left_out = f" {log.rejected:,} rejected records of the topics are left out." if log.rejected else ""
     click.echo(f"Wrote {rows:,} forecasts.{left_out}", err=True)
     if hindrance:
@@ -67,9 +68,7 @@ def _add_served(log: JoinedLog, settings: Settings) -> str | None:
     return None
 
 
-def _instant(flag: str, text: str | None) -> int | None:
-    if text is None:
-        return None
+def _instant(flag: str, text: str) -> int:
     if (epoch_ms := int(parse_times([text])[0])) <= BAD_TIME:
         raise UsageError(f"{flag} takes a date or time such as 2025-01-31 or 2025-01-31T12:00Z, not {text!r}")
     return epoch_ms

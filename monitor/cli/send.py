@@ -42,12 +42,11 @@ def command(settings: Settings, file: Path, named: tuple[str, ...]) -> None:
     settings, outcomes = outcomes_flag(settings, named)
     with Log(file, settings, int(time.time() * 1000), outcomes, needs_outcomes=False) as log:
         admin = clients.connect(settings)
-        records = records_in_order(log)
-        first = next(records)  # the whole log is checked before anything is created or sent
+        batches = records_in_order(log, is_backfill=True)
+        first = next(batches)  # the whole log is checked before anything is created or sent
         for topic in transfer.create_inputs(settings, admin):
             click.echo(f"Created topic {topic}.")
-        with clients.writing_to(settings.predictions, settings):
-            sent = transfer.send(settings, chain([first], records))
+        sent = transfer.send(settings, chain([first], batches))
         click.echo(
             f"Sent {sent[settings.predictions]:,} predictions to {settings.predictions} "
             f"and {sent[settings.outcomes]:,} outcomes to {settings.outcomes}."

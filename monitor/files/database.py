@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Generator, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, BinaryIO
 
 import duckdb
 import nanoarrow
@@ -13,6 +13,7 @@ import numpy as np
 
 from monitor.arrays import Array
 from monitor.errors import UsageError
+from monitor.records.columns import Texts
 
 MAX_LINE_BYTES = 2_000_000
 # DuckDB keeps what it has read until it needs the room, so its limit sets an audit's peak memory. The limit starts at
@@ -33,19 +34,7 @@ def identifier(name: str) -> str:
 
 
 class TryAgain(Exception):
-    """A query stopped for want of something that has now been provided."""
-
-
-class Texts:
-    """A column of Arrow strings, of which only those asked for become Python objects."""
-
-    def __init__(self, view: Any) -> None:
-        self._ends = np.frombuffer(view.buffer(1), np.int64)[view.offset :]
-        self._bytes = memoryview(view.buffer(2))
-
-    def take(self, rows: Array) -> list[str]:
-        spans = zip(self._ends[rows].tolist(), self._ends[rows + 1].tolist(), strict=True)
-        return [str(self._bytes[start:stop], "utf-8") for start, stop in spans]
+    """A query ran out of memory, and has been allowed more."""
 
 
 class Database:
@@ -54,6 +43,7 @@ class Database:
     def __init__(self) -> None:
         self._folder = TemporaryDirectory(prefix="calmon-")
         self._files = 0
+        self._open_files = ExitStack()
         self.connection = duckdb.connect(
             config={
                 "autoinstall_known_extensions": False,
@@ -65,7 +55,6 @@ class Database:
                 "temp_directory": str(self.new_path()),
             }
         )
-        self.connection.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'")
         self._megabytes = 0
         self.allow_memory(_FIRST_MB)
         self._frames: dict[str, object] = {}
@@ -73,6 +62,9 @@ class Database:
     def new_path(self) -> Path:
         self._files += 1
         return Path(self._folder.name, str(self._files))
+
+    def new_file(self) -> BinaryIO:
+        return self._open_files.enter_context(self.new_path().open("w+b"))
 
     def allow_memory(self, megabytes: int = _AMPLE_MB) -> None:
         self._megabytes = max(self._megabytes, megabytes)
@@ -84,17 +76,14 @@ class Database:
         self._frames[name] = frame
         return name
 
-    def register_arrays(self, arrays: Mapping[str, Array]) -> str:
-        kinds = {
-            name: nanoarrow.float64() if array.dtype.kind == "f" else nanoarrow.int64()
-            for name, array in arrays.items()
-        }
-        columns = [  # nanoarrow cannot take an empty numpy array
-            nanoarrow.c_array(np.ascontiguousarray(array)) if len(array) else nanoarrow.c_array([], kinds[name])
-            for name, array in arrays.items()
-        ]
-        table = nanoarrow.c_array_from_buffers(nanoarrow.struct(kinds), columns[0].length, [None], children=columns)
-        return self.register(nanoarrow.Array(table))
+    def register_arrays(self, arrays: Mapping[str, Array | tuple[Array, Array]]) -> str:
+        """The same for columns of int64, of float64, or of texts as their int64 offsets and their bytes."""
+        columns = {name: _arrow(array) for name, array in arrays.items()}
+        kind = nanoarrow.struct({name: column.schema for name, column in columns.items()})
+        children = list(columns.values())
+        return self.register(
+            nanoarrow.Array(nanoarrow.c_array_from_buffers(kind, len(children[0]), [None], children=children))
+        )
 
     @contextmanager
     def _cursor(self, subject: str) -> Iterator[duckdb.DuckDBPyConnection]:
@@ -119,7 +108,7 @@ class Database:
                 return cursor.execute(query).fetchall()
 
     def stream(self, subject: str, query: str) -> Generator[dict[str, Any], None, None]:
-        """Batches of a query's columns, as arrays and `Texts`. Numbers must not be null. May raise TryAgain."""
+        """Batches of a query's columns. No number may be null, and a null text is empty. May raise TryAgain."""
         with self._cursor(subject) as cursor:
             cursor.execute("SET streaming_buffer_size = '1MB'")
             for batch in nanoarrow.c_array_stream(cursor.sql(query)):
@@ -129,6 +118,7 @@ class Database:
 
     def close(self) -> None:
         self.connection.close()
+        self._open_files.close()
         self._folder.cleanup()
 
     def _explain(self, message: str) -> str:
@@ -140,8 +130,18 @@ class Database:
         return re.sub(re.escape(self._folder.name) + r"/\d+", "", first_line).replace(" ''", "")
 
 
+def _arrow(column: Array | tuple[Array, Array]) -> Any:
+    if isinstance(column, tuple):
+        offsets, data = column
+        buffers = [None, offsets, data if len(data) else b""]  # nanoarrow cannot take an empty numpy array
+        return nanoarrow.c_array_from_buffers(nanoarrow.large_string(), len(offsets) - 1, buffers)
+    kind = nanoarrow.float64() if column.dtype.kind == "f" else nanoarrow.int64()
+    return nanoarrow.c_array(np.ascontiguousarray(column) if len(column) else [], kind)
+
+
 def _column(array: Any) -> Array | Texts:
     view = array.view()
     if array.schema.format not in _NUMPY_TYPES:
-        return Texts(view)
+        ends = np.frombuffer(view.buffer(1), np.int64)[view.offset : view.offset + view.length + 1]
+        return Texts(np.frombuffer(view.buffer(2), np.uint8), ends[:-1], ends[1:])
     return np.frombuffer(view.buffer(1), _NUMPY_TYPES[array.schema.format])[view.offset : view.offset + view.length]

@@ -1,6 +1,6 @@
 """pandas and polars frames in a form that DuckDB reads, with or without pyarrow installed."""
 
-import json
+import json  # orjson would write a NaN log-probability as null, which is no error
 from importlib import import_module
 from typing import Any
 

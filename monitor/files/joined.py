@@ -2,43 +2,49 @@
 
 from itertools import compress
 from pathlib import Path
+from typing import Any
 
-import msgspec
 import numpy as np
 
-from monitor.arrays import Ints, Mask
+from monitor.arrays import Array, Ints, Mask
 from monitor.files.database import MAX_LINE_BYTES, Database, literal
 from monitor.files.headings import with_headings
-from monitor.files.numbers import NumberTable
 from monitor.files.other_fields import OtherFields
-from monitor.files.plain import as_records, outcome_words, plain_probabilities, plain_texts, writes_percent
+from monitor.files.plain import outcome_words, plain_labels, plain_probabilities, writes_percent
 from monitor.files.roles import PLAIN_NAMES
+from monitor.files.scratch import ScratchTable, by_key
 from monitor.files.served import Served
 from monitor.files.sources import Cell
 from monitor.files.writing import is_delimited, write_table
-from monitor.records.fields import OUTPUT_FIELDS, ROLES, SIDES, Side, sources
+from monitor.records import pairing
+from monitor.records.columns import Texts, as_list, id_text
+from monitor.records.fields import KEY_ROLES, OUTPUT_FIELDS, ROLES, SIDES, Side, sources
 from monitor.records.messages import Decoded
-from monitor.records.rows import Rows
+from monitor.records.rows import FORECAST, OUTCOME, Rows
 from monitor.records.values import UNRESOLVED
 from monitor.settings import Settings
 from monitor.sums.history import EXECUTED, NOT_EXECUTED
 
-_ROW_FIELDS = ("key", "key_low", "stated", "time", "execution")
 _ISO = "'%Y-%m-%dT%H:%M:%S.%gZ'"
 _LONGEST_CSV_FIELDS = MAX_LINE_BYTES * 9 // 20  # of each of a row's two records, so that an audit can read the line
+_PAIRED_AT_ONCE = 100_000  # forecasts, so that memory does not grow with the topics
+_TEXT_ROLES = [role for role in ROLES["predictions"] if role not in ("time", "executed")]
+# What pairing finds for each forecast. `outcome_place` is -1 where no record holds its outcome.
+_FOUND = dict.fromkeys(("place", "is_kept", "time", "y", "resolved", "execution", "outcome_place", "version"), "i8")
+_FOUND |= {"p": "f8", "served": "f8"}
 
 
 class JoinedLog:
-    """Follows the join's rules: the first forecast with an id and the first outcome stand."""
+    """Takes the topics' records in any order, pairs them by `records.pairing`, and writes them to `destination`."""
 
-    def __init__(self, database: Database, settings: Settings) -> None:
-        self._database, self._settings = database, settings
-        self._forecasts = NumberTable(database, (*_ROW_FIELDS, "arrival", "ident", "fingerprint", "backfill"), ("p",))
-        self._outcomes = NumberTable(database, (*_ROW_FIELDS, "arrival", "y"))
-        self._texts = database.new_path()  # a line for each of the forecasts
-        self._texts.touch()
-        self._text_roles = {"id"}
-        self._others = {side: OtherFields(database, settings, side) for side in SIDES}
+    def __init__(self, database: Database, settings: Settings, destination: Path) -> None:
+        self._database, self._settings, self._destination = database, settings, destination
+        self._by_question = "question" in sources(settings, "predictions")
+        texts = dict.fromkeys([*_TEXT_ROLES, "others"], Texts)
+        self._forecasts = ScratchTable(database, rows=FORECAST, arrival="i8", is_backfill="?", **texts)
+        self._outcomes = ScratchTable(database, rows=OUTCOME, arrival="i8", others=Texts)
+        longest = _LONGEST_CSV_FIELDS if is_delimited(destination) else None
+        self._others = {side: OtherFields(settings, side, longest) for side in SIDES}
         self.served = Served(database, settings)
         self.rejected = 0
 
@@ -48,94 +54,117 @@ class JoinedLog:
         return sum(others.shortened for others in self._others.values())
 
     def add(self, side: Side, built: Rows, decoded: Decoded, stamps: Ints, backfill: Mask | None) -> None:
-        rows, kept = built.rows, built.reasons == 0
+        kept = built.reasons == 0
         self.rejected += int(np.count_nonzero(~kept))
-        backfill = np.zeros_like(kept) if backfill is None else backfill
-        numbers = {name: rows[name] for name in _ROW_FIELDS} | {"arrival": stamps, "backfill": backfill}
         if side == "outcomes":
-            table = self._outcomes
-            kept &= rows["y"] != UNRESOLVED
-            numbers["y"] = rows["y"]
-        else:
-            table = self._forecasts
-            numbers |= {"ident": rows["ident"], "p": rows["p"], "fingerprint": self.served.fingerprints(rows)}
-            self._add_texts(built, decoded, kept)
-        places = table.size + kept.cumsum() - 1
+            kept &= built.rows["y"] != UNRESOLVED
+        backfill = np.zeros_like(kept) if backfill is None else backfill
         for is_backfill in (False, True):
             chosen = kept & (backfill == is_backfill)
-            objects = list(compress(decoded.objects, chosen.tolist()))
-            self._others[side].add(places[chosen].tolist(), objects, is_backfill)
-        table.append({name: column[kept] for name, column in numbers.items()})
+            if size := int(np.count_nonzero(chosen)):
+                objects = list(compress(decoded.objects, chosen.tolist()))
+                columns = {
+                    "rows": built.rows.compress(chosen),
+                    "arrival": stamps[chosen],
+                    "is_backfill": backfill[chosen],
+                }
+                others = self._others[side].of(objects, is_backfill)
+                texts = self._texts(built, decoded, chosen) if side == "predictions" else {}
+                table = self._forecasts if side == "predictions" else self._outcomes
+                table.append(size, {**columns, **texts, "others": others})
 
-    def _add_texts(self, built: Rows, decoded: Decoded, kept: Mask) -> None:
-        values = plain_texts(built, decoded.columns)
+    def _texts(self, built: Rows, decoded: Decoded, chosen: Mask) -> dict[str, Texts]:
+        values = {role: as_list(column) for role, column in plain_labels(built, decoded.columns).items()}
+        for role in decoded.columns.keys() & KEY_ROLES:
+            keys = as_list(decoded.columns[role])
+            values[role] = keys if set(map(type, keys)) == {str} else list(map(id_text, keys))
         if writes_percent(self._settings):
             values["probability"] = plain_probabilities(built.rows, self._settings)
-        if kept.any():
-            self._text_roles |= values.keys()
-            with self._texts.open("ab") as file:
-                file.write(msgspec.json.Encoder().encode_lines(compress(as_records(values), kept.tolist())))
+        if not chosen.all():
+            values = {role: list(compress(texts, chosen.tolist())) for role, texts in values.items()}
+        return {
+            role: Texts.of(texts if all(texts) else [text or "" for text in texts]) for role, texts in values.items()
+        }
 
-    def write(self, destination: Path, start_ms: int | None, end_ms: int | None, now_ms: int) -> int:
+    def write(self, start_ms: int, end_ms: int, now_ms: int) -> int:
         """The forecasts made in [start_ms, end_ms), in time order. Returns how many there are."""
-        settings, by_question = self._settings, "question" in sources(self._settings, "predictions")
-        words = outcome_words(settings)
-        outcome = f"CASE o.y {' '.join(f'WHEN {code} THEN {literal(word)}' for code, word in words.items())} END"
-        resolved = "o.time"
-        if (horizon := settings.join.horizon) and settings.join.missing_outcome is not None:
-            silence = f"CASE WHEN o.key IS NULL AND p.time + {horizon} <= {now_ms} THEN"
-            outcome = f"coalesce({outcome}, {silence} {literal(words[settings.join.missing_outcome])} END)"
-            resolved = f"coalesce({resolved}, {silence} p.time + {horizon} END)"
-        conditions = ["true"]
-        if by_question:  # every time is stated in a file, so none that Kafka supplied may look like hindsight
-            conditions.append("(p.stated = 1 AND o.stated = 1 AND p.time > o.time) IS NOT true")
-            latest = "max(p.time) OVER (PARTITION BY p.key, p.key_low)"
-            resolved = f"CASE WHEN {resolved} < {latest} THEN {latest} ELSE {resolved} END"
-        conditions += [f"p.time {sign} {edge}" for sign, edge in ((">=", start_ms), ("<", end_ms)) if edge is not None]
-        cells = {
-            role: Cell(f"t.{role}" if role in self._text_roles else "NULL::VARCHAR")
-            for role in ROLES["predictions"]
-            if by_question or role != "question"
+        forecasts, outcomes, output = (
+            table.columns() for table in (self._forecasts, self._outcomes, self.served.table)
+        )
+        results = ScratchTable(self._database, **_FOUND)
+        results.append(len(forecasts["rows"]), {})
+        found, groups = results.columns(), len(forecasts["rows"]) // _PAIRED_AT_ONCE + 1
+        for places, outcome_places, output_places in zip(
+            by_key(forecasts["rows"]["key"], forecasts["arrival"], groups),
+            by_key(outcomes["rows"]["key"], outcomes["arrival"], groups),
+            by_key(output["key"], output["arrival"], groups),
+            strict=True,
+        ):
+            rows = forecasts["rows"].take(places)
+            stands = pairing.firsts(rows["ident"], rows["key"]) == np.arange(len(rows))
+            stands &= (rows["time"] >= start_ms) & (rows["time"] < end_ms)
+            places, rows = places[stands], rows.compress(stands)
+            its_output = {name: column.take(output_places) for name, column in output.items()}
+            served = self.served.of(rows, forecasts["is_backfill"][places], its_output)
+            paired = self._paired(rows, outcomes["rows"].take(outcome_places), outcome_places, now_ms)
+            for name, column in (paired | served | {"place": places}).items():
+                found[name][places] = column
+        return self._write(found | {name: forecasts[name] for name in (*_TEXT_ROLES, "others")}, outcomes)
+
+    def _paired(self, forecasts: Array, arrived: Array, outcome_places: Ints, now_ms: int) -> dict[str, Array]:
+        """What becomes of some forecasts, given all outcomes that may be theirs, in the order of arrival."""
+        join = self._settings.join
+        first = pairing.firsts(*(np.r_[arrived[half], forecasts[half]] for half in ("key", "key_low")))[len(arrived) :]
+        is_answered = first < len(arrived)
+        outcomes = pairing.silence(forecasts, join)
+        is_assumed = (outcomes["time"] <= now_ms) & bool(join.horizon and join.missing_outcome is not None)
+        outcomes["y"][~is_assumed] = UNRESOLVED
+        outcomes[is_answered] = arrived.take(first[is_answered])
+        is_kept = np.ones(len(forecasts), np.bool_)
+        if self._by_question:
+            is_kept = ~pairing.is_hindsight(forecasts, outcomes)
+            # Every time is stated in a file, so none that Kafka supplied may look like hindsight.
+            latest = np.full(len(arrived) + len(forecasts), np.iinfo(np.int64).min)
+            np.maximum.at(latest, first[is_kept], forecasts["time"][is_kept])
+            outcomes["time"] = np.maximum(outcomes["time"], latest[first])
+        return {
+            "is_kept": is_kept,
+            "time": forecasts["time"],
+            "p": forecasts["p"],
+            "y": outcomes["y"],
+            "resolved": outcomes["time"],
+            "execution": pairing.execution_of_pairs(forecasts, outcomes),
+            "outcome_place": np.r_[outcome_places, -1].take(first, mode="clip"),
         }
+
+    def _write(self, forecasts: dict[str, Any], outcomes: dict[str, Any]) -> int:
+        settings, words = self._settings, outcome_words(self._settings)
+        cells = {role: Cell(f"nullif(f.{role}, '')") for role in ROLES["predictions"]}
+        if not self._by_question:
+            del cells["question"]
         if not writes_percent(settings):
-            cells["probability"] = Cell("p.p", "DOUBLE")
-        is_number = all(isinstance(word, int) for word in words.values())
+            cells["probability"] = Cell("f.p", "DOUBLE")
+        kind = "INTEGER" if all(isinstance(word, int) for word in words.values()) else "VARCHAR"
+        choices = " ".join(f"WHEN {code} THEN {literal(word)}::{kind}" for code, word in words.items())
         cells |= {
-            "executed": Cell(f"coalesce({_executed('o')}, {_executed('p')})", "BOOLEAN"),
-            "outcome": Cell(f"({outcome})::INTEGER", "INTEGER") if is_number else Cell(outcome),
-            "resolved": Cell(f"strftime(make_timestamp_ms({resolved}), {_ISO})"),
-            "time": Cell(f"strftime(make_timestamp_ms(p.time), {_ISO})"),
+            "executed": Cell(
+                f"CASE f.execution WHEN {EXECUTED} THEN true WHEN {NOT_EXECUTED} THEN false END", "BOOLEAN"
+            ),
+            "outcome": Cell(f"CASE f.y {choices} END", kind),
+            "resolved": Cell(f"CASE WHEN f.y != {UNRESOLVED} THEN strftime(make_timestamp_ms(f.resolved), {_ISO}) END"),
+            "time": Cell(f"strftime(make_timestamp_ms(f.time), {_ISO})"),
         }
-        further, further_joins = self._further_columns(destination)
-        text_types = dict.fromkeys(sorted(self._text_roles), "VARCHAR")
-        texts = f"read_json({literal(self._texts)}, format = 'newline_delimited', columns = {text_types})"
-        rest = f"""FROM {_firsts(self._forecasts, "key, key_low, ident")} AS p
-            JOIN (SELECT *, row_number() OVER () - 1 AS place FROM {texts}) AS t ON t.place = p.place
-            LEFT JOIN {_firsts(self._outcomes, "key, key_low")} AS o ON o.key = p.key AND o.key_low = p.key_low
-            {further_joins} WHERE {" AND ".join(conditions)} ORDER BY p.time, p.place"""
-        columns = {PLAIN_NAMES[role]: cell for role, cell in cells.items()} | further
-        return write_table(self._database, columns, rest, destination)
-
-    def _further_columns(self, destination: Path) -> tuple[dict[str, Cell], str]:
-        """What was served and the other fields, and the joins that bring them in."""
-        served = (("s.probability", "DOUBLE"), ("s.version", "BIGINT"))
-        columns = [
-            ("served", name, Cell(f"CASE WHEN p.backfill = 0 THEN {sql} END", kind))
-            for name, (sql, kind) in zip(OUTPUT_FIELDS, served, strict=True)
-        ]
-        joins = f"LEFT JOIN {self.served.table()} AS s ON s.fingerprint = p.fingerprint"
-        longest = _LONGEST_CSV_FIELDS if is_delimited(destination) else None
-        for side, owner, prefix in zip(SIDES, ("p", "o"), ("prediction", "outcome"), strict=True):
-            table, cells = self._others[side].table(side, longest)
-            if cells:
-                columns += [(prefix, name, cell) for name, cell in cells]
-                joins += f" LEFT JOIN {table} AS {side} ON {side}.place = {owner}.place"
-        return with_headings(self._settings, columns), joins
-
-
-def _firsts(numbers: NumberTable, keys: str) -> str:
-    return f"(FROM {numbers.table()} QUALIFY row_number() OVER (PARTITION BY {keys} ORDER BY arrival, place) = 1)"
-
-
-def _executed(alias: str) -> str:
-    return f"CASE {alias}.execution WHEN {EXECUTED} THEN true WHEN {NOT_EXECUTED} THEN false END"
+        served = (
+            Cell("nullif(f.served, 'nan')", "DOUBLE"),
+            Cell("CASE WHEN f.served != 'nan' THEN f.version END", "BIGINT"),
+        )
+        further = [("served", *named) for named in zip(OUTPUT_FIELDS, served, strict=True)]
+        further += [("prediction", *named) for named in self._others["predictions"].cells("f.others")]
+        further += [("outcome", *named) for named in self._others["outcomes"].cells("o.others")]
+        rest = f"FROM {self._database.register_arrays(forecasts)} AS f"
+        if further[-1][0] == "outcome":
+            others = {"others": outcomes["others"], "place": np.arange(len(outcomes["rows"]))}
+            rest += f" LEFT JOIN {self._database.register_arrays(others)} AS o ON o.place = f.outcome_place"
+        rest += " WHERE f.is_kept = 1 ORDER BY f.time, f.place"
+        columns = {PLAIN_NAMES[role]: cell for role, cell in cells.items()} | with_headings(settings, further)
+        return write_table(self._database, columns, rest, self._destination)

@@ -19,7 +19,8 @@ from monitor.files.sources import STANDARD_INPUT, open_source
 from monitor.records.columns import Coded, Column, coded
 from monitor.records.fields import SIDES, Side
 from monitor.records.rows import REASON, RowBuilder, Rows
-from monitor.records.values import NO_TIME, UNRESOLVED
+from monitor.records.times import NO_TIME
+from monitor.records.values import UNRESOLVED
 from monitor.settings import ProbabilitySettings, Settings
 
 Where = Mapping[str, Collection[object]]
@@ -86,15 +87,15 @@ class Log:
             self.settings = replace(self.settings, fields={"question": "question", **self.settings.fields})
         return Scan(source, Roles(source, self.settings, sides, needed), self.settings, condition(source, where or {}))
 
-    def chunks(self, keep_ids: bool = False) -> Iterator[Chunk]:
+    def chunks(self, keep_keys: bool = False) -> Iterator[Chunk]:
         """Every record, in the files' order. It ends with an error if the log cannot mean what the settings say."""
         # The hash of a question picks the sample of episodes, and that of any key the join's sample.
-        shown = keep_ids or self.settings.join.sample < 1 or "question" in self.forecasts.roles.cells
+        hash_as_worker = self.settings.join.sample < 1 or "question" in self.forecasts.roles.cells
         is_single = self.outcomes is self.forecasts
         needs_times = not is_single and (not self._states_resolution or self.outcomes.has_blank("resolved"))
         forecast_times = _ForecastTimes()
-        for cells in self.forecasts.batches(hash_ids=not shown):
-            chunks = list(self._forecast_chunks(cells, numbered_as_text=shown))
+        for cells in self.forecasts.batches(keep_keys, hash_as_worker):
+            chunks = list(self._forecast_chunks(cells))
             if is_single and "outcome" in cells.columns:
                 chunks.append(self._outcomes_beside(chunks))
             for chunk in chunks:
@@ -105,17 +106,15 @@ class Log:
                 yield chunk
         self.rejects.check(self.forecasts, filtered=bool(self._where))
         if not is_single:
-            for cells in self.outcomes.batches(hash_ids=not shown):
+            for cells in self.outcomes.batches(keep_keys, hash_as_worker):
                 built = self._outcome_rows(cells)
                 due = self._resolve(built.rows, cells.positions, forecast_times.latest(built.rows["key"]))
                 self.rejects.note(self.outcomes, cells.positions, built.reasons)
                 yield Chunk("outcomes", built, due, cells, np.arange(len(due)))
             self.rejects.check(self.outcomes, may_be_empty=True)
 
-    def _forecast_chunks(self, cells: Cells, numbered_as_text: bool) -> Iterator[Chunk]:
+    def _forecast_chunks(self, cells: Cells) -> Iterator[Chunk]:
         size = len(cells.positions)
-        if "id" not in cells.columns:
-            cells.columns["id"] = self.forecasts.row_ids(cells.positions, numbered_as_text)
         for place, (name, p) in enumerate(cells.probabilities.items()):
             columns = {**cells.columns, "probability": p}
             if name:

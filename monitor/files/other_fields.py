@@ -1,18 +1,18 @@
 """The fields of one topic's records that no role reads, as further columns of an export."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from itertools import chain
-from pathlib import Path
+from itertools import chain, repeat
 from typing import Any
 
 import msgspec
 
-from monitor.files.database import Database, literal
+from monitor.files.database import literal
 from monitor.files.roles import PLAIN_NAMES
-from monitor.files.sources import Cell
+from monitor.files.sources import Cell, json_cells
 from monitor.records import lenient
+from monitor.records.columns import Texts
 from monitor.records.fields import Side, sources
 from monitor.settings import Settings
 
@@ -21,79 +21,68 @@ Fields = dict[str, Any]
 MOST_COLUMNS = 100
 OVERFLOW = "other_fields"  # the column that holds the rarer fields, as one object
 _MOST_COUNTED = 100_000  # names, since a producer may put an id in each
-_SMALLEST_BUFFER_BYTES = 2**24  # DuckDB's default
 _UNREADABLE = (ValueError, RecursionError, msgspec.DecodeError)
-_SQL_TYPES = {bool: "BOOLEAN", int: "BIGINT", float: "DOUBLE", bytes: "JSON"}
+_SQL_TYPES = {bool: "BOOLEAN", int: "BIGINT", float: "DOUBLE", dict: "JSON", list: "JSON"}
 _decode = msgspec.json.Decoder(Fields).decode
 _encode = msgspec.json.Encoder().encode
 
 
 class OtherFields:
-    """Which fields get a column, and of what type, is known only at the end, so they wait in a scratch file."""
+    """Which fields get a column, and of what type, is known only at the end, so each record's wait as one object.
 
-    def __init__(self, database: Database, settings: Settings, side: Side) -> None:
-        self._database, self._path = database, database.new_path()
-        self._path.touch()
-        self._batch_sizes: list[int] = []
-        self._counts = Counter[str]()
+    They are kept within `longest` bytes of CSV, by leaving out the longest of them.
+    """
+
+    def __init__(self, settings: Settings, side: Side, longest: int | None) -> None:
+        self._longest = longest
+        self._counts = Counter[tuple[str, type]]()  # by name and by the kind of value
         paths = [part.name for parts in sources(settings, side).values() for part in parts if part.kind == "field"]
         # `calmon send` writes each value under its default name too.
         self._readers = {False: _Reader(paths), True: _Reader([*paths, *PLAIN_NAMES.values()])}
         self.shortened = 0  # records that lost a field to `longest`
 
-    def add(self, places: Iterable[int], objects: Sequence[bytes], is_backfill: bool) -> None:
-        reader = self._readers[is_backfill]
-        if reader.finds_none(objects):
-            return
-        batch = {place: fields for place, fields in zip(places, map(reader.read, objects), strict=True) if fields}
-        self._counts.update(chain.from_iterable(batch.values()))
+    def of(self, objects: Sequence[bytes], is_backfill: bool) -> Texts | None:
+        """The other fields of each of these JSON objects, as JSON. None if they have none."""
+        if not (records := self._readers[is_backfill].read(objects)):
+            return None
+        values = list(chain.from_iterable(map(dict.values, records)))
+        has_long = max(map(abs, [value for value in values if type(value) is int]), default=0) > 2**53
+        self._counts.update(zip(chain.from_iterable(records), map(_kind if has_long else type, values), strict=True))
         if len(self._counts) > _MOST_COUNTED:
             self._counts = Counter(dict(self._counts.most_common(_MOST_COUNTED // 10)))
-        with self._path.open("ab") as file:
-            self._batch_sizes.append(file.write(msgspec.msgpack.encode(batch)))
+        return Texts.joining(list(map(self._line, records)))
 
-    def table(self, alias: str, longest: int | None) -> tuple[str, list[tuple[str, Cell]]]:
-        """A table with a `place` column, to be called `alias`, and each field's name and cell.
+    def _line(self, fields: Fields) -> bytes:
+        try:
+            line = _encode(fields)
+        except RecursionError:
+            return self._line({name: None if type(value) in (dict, list) else value for name, value in fields.items()})
+        if self._longest is None or 2 * len(line) <= self._longest or _csv_bytes(line) <= self._longest:
+            return line
+        self.shortened += 1
+        sizes = Counter({name: _csv_bytes(_encode({name: value})) for name, value in fields.items()})
+        excess = sizes.total() - self._longest
+        for name, size in sizes.most_common():
+            if excess > 0:
+                del fields[name]
+                excess -= size
+        return _encode(fields)
 
-        A record's fields are kept within `longest` bytes, by leaving out the longest of them.
-        """
-        commonest = sorted(self._counts, key=lambda name: (-self._counts[name], name))[:MOST_COLUMNS]
-        keys = {name: f"c{number}" for number, name in enumerate(sorted(commonest))}
-        path = self._database.new_path()
-        kinds, buffer_bytes = self._write_lines(path, keys, longest)
-        named = [*keys.items(), *([(OVERFLOW, OVERFLOW)] if OVERFLOW in kinds else [])]
-        types = {key: _sql_type(kinds[key]) for _, key in named}
-        columns = {"place": "BIGINT"} | {key: kind.replace("JSON", "VARCHAR") for key, kind in types.items()}
-        table = f"""read_json({literal(path)}, format = 'newline_delimited', columns = {columns},
-            maximum_object_size = {buffer_bytes})"""
-        return table, [(name, Cell(f"{alias}.{key}::{types[key]}", types[key])) for name, key in named]
-
-    def _write_lines(self, path: Path, keys: dict[str, str], longest: int | None) -> tuple[dict[str, set[type]], int]:
-        """Returns the types that each column holds, and a size that every line is within."""
-        kinds: dict[str, set[type]] = defaultdict(set)
-        buffer_bytes = _SMALLEST_BUFFER_BYTES
-        with path.open("wb") as file:
-            for place, fields in self._records():
-                row = {keys[name]: value for name, value in fields.items() if name in keys}
-                if len(row) < len(fields):
-                    row[OVERFLOW] = _as_object({name: value for name, value in fields.items() if name not in keys})
-                for key, value in row.items():
-                    kinds[key].add(_kind(value))
-                    if type(value) is bytes:
-                        row[key] = value.decode()
-                line = _encode(row | {"place": place})
-                self.shortened += longest is not None and len(line) > longest
-                while longest is not None and len(line) > longest:
-                    del row[max(row, key=lambda key: len(str(row[key])))]
-                    line = _encode(row | {"place": place})
-                buffer_bytes = max(buffer_bytes, len(line) + 1)
-                file.write(line + b"\n")
-        return kinds, buffer_bytes
-
-    def _records(self) -> Iterator[tuple[int, Fields]]:
-        with self._path.open("rb") as file:
-            for size in self._batch_sizes:
-                yield from msgspec.msgpack.decode(file.read(size)).items()
+    def cells(self, column: str) -> list[tuple[str, Cell]]:
+        """Each field's name and cell, given the SQL for a column that holds what `of` returned."""
+        counts, kinds = Counter[str](), defaultdict[str, set[type]](set)
+        for (name, kind), count in self._counts.items():
+            counts[name] += count
+            kinds[name].add(kind)
+        usable = [name for name in counts if "\0" not in name]  # SQL cannot spell the others
+        names = sorted(sorted(usable, key=lambda name: (-counts[name], name))[:MOST_COLUMNS])
+        fields, types = f"nullif({column}, '')", [_sql_type(kinds[name]) for name in names]
+        texts = json_cells(fields, names)
+        cells = [(name, Cell(f"{texts}[{i + 1}]::{types[i]}", types[i])) for i, name in enumerate(names)]
+        if len(names) < len(counts):
+            rest = f"json_merge_patch({fields}, {literal(_encode(dict.fromkeys(names)).decode())})"  # null removes
+            cells.append((OVERFLOW, Cell(f"nullif({rest}::VARCHAR, '{{}}')::JSON", "JSON")))
+        return cells
 
 
 class _Reader:
@@ -109,19 +98,21 @@ class _Reader:
             branch[last] = self._tree[path] = None  # a name may itself hold dots
         self._decode_known: Callable[[bytes], object] = msgspec.json.Decoder(_closed_type(self._tree)).decode
 
-    def finds_none(self, objects: Sequence[bytes]) -> bool:
-        """A quick test that no object has another field."""
+    def read(self, objects: Sequence[bytes]) -> list[Fields]:
+        """What is left of each object, or an empty list where a quick test shows that nothing is."""
         with suppress(*_UNREADABLE):
             deque(map(self._decode_known, objects), 0)
-            return True
-        return False
+            return []
+        records = list(map(_fields, objects))
+        _remove(records, self._tree)
+        return records
 
-    def read(self, value: bytes) -> Fields:
-        try:
-            fields = _decode(value)
-        except _UNREADABLE:
-            fields = lenient.read_object(value)
-        return {name: _flat(value) for name, value in _without(fields, self._tree).items()}
+
+def _fields(value: bytes) -> Any:
+    try:
+        return _decode(value)
+    except _UNREADABLE:
+        return lenient.read_value(value)
 
 
 def _closed_type(tree: Fields) -> Any:
@@ -133,27 +124,20 @@ def _closed_type(tree: Fields) -> Any:
     return msgspec.defstruct("Closed", fields, rename=names, forbid_unknown_fields=True, gc=False)
 
 
-def _without(fields: Fields, tree: Fields) -> Fields:
-    for name, branch in tree.items():
-        if branch is None or (type(fields.get(name)) is dict and not _without(fields[name], branch)):
-            fields.pop(name, None)
-    return fields
+def _remove(records: list[Fields], tree: Fields) -> None:
+    """Take the tree's paths out of the records, and with them any object that is then empty."""
+    for name in set().union(*records).intersection(tree):
+        holders = records
+        if branch := tree[name]:
+            holders = [record for record in records if type(record.get(name)) is dict]
+            _remove([record[name] for record in holders], branch)
+            holders = [record for record in holders if not record[name]]
+        deque(map(dict.pop, holders, repeat(name), repeat(None)), 0)
 
 
-def _flat(value: Any) -> Any:
-    """An object or array as the bytes of its JSON, and an integer that no column type holds as text."""
-    if type(value) is int:
-        return value if -(2**63) <= value < 2**63 else str(value)
-    if type(value) not in (dict, list):
-        return value
-    try:
-        return _encode(value)
-    except RecursionError:
-        return None
-
-
-def _as_object(fields: Fields) -> bytes:
-    return _encode({name: msgspec.Raw(value) if type(value) is bytes else value for name, value in fields.items()})
+def _csv_bytes(line: bytes) -> int:
+    """At most how long some JSON is in CSV, which doubles each quote."""
+    return len(line) + line.count(b'"')
 
 
 class _LongInteger:
@@ -161,7 +145,9 @@ class _LongInteger:
 
 
 def _kind(value: Any) -> type:
-    return _LongInteger if type(value) is int and abs(value) > 2**53 else type(value)
+    if type(value) is not int or abs(value) <= 2**53:
+        return type(value)
+    return _LongInteger if -(2**63) <= value < 2**63 else str
 
 
 def _sql_type(kinds: set[type]) -> str:
@@ -169,5 +155,5 @@ def _sql_type(kinds: set[type]) -> str:
     kinds = kinds - {type(None)}
     if kinds == {int, float}:
         return "DOUBLE"
-    kinds = {int if kind is _LongInteger else kind for kind in kinds}
-    return _SQL_TYPES.get(kinds.pop(), "VARCHAR") if len(kinds) == 1 else "VARCHAR"
+    types = {_SQL_TYPES.get(int if kind is _LongInteger else kind, "VARCHAR") for kind in kinds}
+    return types.pop() if len(types) == 1 else "VARCHAR"

@@ -44,7 +44,7 @@ class Rejects:
 
     def note(self, scan: Scan, positions: Ints, reasons: Array, stream: int = 0) -> None:
         self._read[scan] += len(reasons)
-        for code in np.unique(reasons[reasons > 0]).tolist():
+        for code in np.flatnonzero(np.bincount(reasons[reasons > 0])).tolist():
             reason, refused = REASONS[code], positions[reasons == code]
             room = max(EXAMPLES_PER_REASON - self._refused[scan][reason], 0)
             self._examples[scan] += [_Example(position, reason, stream) for position in refused[:room].tolist()]

@@ -8,12 +8,9 @@ from monitor.errors import UsageError
 from monitor.files.database import literal
 from monitor.files.delimited import plain_name
 from monitor.files.sources import Cell, Source
-from monitor.records.columns import PART_SEPARATOR
-from monitor.records.fields import DEFAULT_FIELDS, SIDES, Part, Side, sources
+from monitor.records.fields import DEFAULT_FIELDS, KEY_ROLES, SIDES, TIME_ROLES, Part, Side, separator_of, sources
 from monitor.settings import Settings
 
-KEY_ROLES = ("id", "question")
-TIME_ROLES = ("time", "resolved")
 PLAIN_NAMES = {role: name or role for role, name in DEFAULT_FIELDS.items()}
 MOST_COLUMNS_LISTED = 40
 # Only ever used to word a hint: a column is never given a role for its name alone.
@@ -23,10 +20,6 @@ _HINTS = {
     "time": ("time", "date", "day"),
     "id": ("id", "key"),
 }
-
-
-def separator_of(role: str) -> str:
-    return PART_SEPARATOR if role in KEY_ROLES else " " if role in TIME_ROLES else "/"
 
 
 def is_export(source: Source) -> bool:

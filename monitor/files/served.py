@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from monitor.arrays import Array, Floats, Ints
+from monitor.arrays import Array, Floats, Ints, Mask
 from monitor.files.database import Database
-from monitor.files.numbers import NumberTable
+from monitor.files.scratch import ScratchTable
 from monitor.records.columns import Column, as_list
 from monitor.records.fields import OUTPUT_FIELDS, sources
 from monitor.records.messages import MessageDecoder
+from monitor.records.pairing import firsts
 from monitor.records.rows import Columns, RowBuilder, mixed
 from monitor.settings import InputSettings, Settings, Size
 
@@ -23,7 +24,7 @@ class Served:
     """An output record is its prediction plus two fields, so the same mapping finds the same forecast in both."""
 
     def __init__(self, database: Database, settings: Settings) -> None:
-        self._numbers = NumberTable(database, ("fingerprint", "arrival", "version"), ("probability",))
+        self.table = ScratchTable(database, key="u8", fingerprint="u8", arrival="i8", version="i8", served="f8")
         self._builder = RowBuilder(settings)
         parts = sources(settings, "predictions")["probability"]
         self._keeps_probability = not any(part.name in OUTPUT_FIELDS for part in parts)
@@ -42,21 +43,28 @@ class Served:
             return
         probabilities, versions = (_numbers(columns[role]) for role in _CARRIERS)
         own = {role: column for role, column in columns.items() if role not in _CARRIERS}
-        fingerprints = self.fingerprints(self._builder.forecasts(own, stamps, now_ms).rows)
-        found = {"fingerprint": fingerprints, "arrival": stamps, "version": versions, "probability": probabilities}
+        rows = self._builder.forecasts(own, stamps, now_ms).rows
+        found = {"key": rows["key"], "fingerprint": self._fingerprints(rows), "arrival": stamps}
+        found |= {"version": versions, "served": probabilities}
         is_served = np.isfinite(probabilities) & np.isfinite(versions)
-        self._numbers.append({name: column[is_served] for name, column in found.items()})
+        self.table.append(int(is_served.sum()), {name: column[is_served] for name, column in found.items()})
 
-    def fingerprints(self, forecasts: Array) -> Array:
+    def of(self, forecasts: Array, is_backfill: Mask, output: dict[str, Array]) -> dict[str, Array]:
+        """The probability, or NaN, and the version of each forecast, from rows of `table` in the order of arrival.
+
+        A repeated prediction is served again, and the first time stands.
+        """
+        size = len(output["fingerprint"])
+        first = firsts(np.r_[output["fingerprint"], self._fingerprints(forecasts)])[size:]
+        first[is_backfill] = size  # past the output's rows, as for any forecast that was never served
+        absent = {"served": np.nan, "version": 0}
+        return {name: np.r_[output[name], absent[name]].take(first, mode="clip") for name in absent}
+
+    def _fingerprints(self, forecasts: Array) -> Array:
         """A hash of the id, stream, probability and stated time, so that a reused id is not taken for its first use."""
         words = mixed(forecasts["key"] ^ mixed(forecasts["ident"]))
         words = mixed(words ^ (forecasts["time"] * forecasts["stated"]).view(np.uint64))
         return mixed(words ^ forecasts["p"].view(np.uint64)) if self._keeps_probability else words
-
-    def table(self) -> str:
-        """One row for each fingerprint. A repeated prediction is served again, and the first time stands."""
-        return f"""(FROM {self._numbers.table()}
-            QUALIFY row_number() OVER (PARTITION BY fingerprint ORDER BY arrival, place) = 1)"""
 
 
 def _numbers(column: Column) -> Floats:

@@ -45,9 +45,19 @@ class Cell(NamedTuple):
         return f"coalesce(trim({self.sql}::VARCHAR), '')"
 
     @property
+    def untrimmed(self) -> str:
+        """The same, at less cost, for a reader that minds neither spaces nor null."""
+        return self.sql if self.type == "VARCHAR" else self.text
+
+    @property
     def name(self) -> str:
         """The text as it was before an export kept it from being a formula."""
-        return unguarded(self.text) if self.may_be_guarded else self.text
+        name, sql = unguarded(self.text) if self.may_be_guarded else self.text, self.sql
+        if self.type != "VARCHAR":
+            return name
+        # Most are ASCII, with no space and no apostrophe in front. To see that costs less than to trim them.
+        is_bare = f"{sql} BETWEEN '(' AND '~' AND NOT contains({sql}, ' ') AND strlen({sql}) = length({sql})"
+        return f"CASE WHEN {is_bare} THEN {sql} ELSE {name} END"
 
 
 @dataclass
@@ -132,6 +142,7 @@ def _local_file(database: Database, log: str | os.PathLike[str]) -> Path:
 
 def _typed(database: Database, name: str, table: str, path: Path | None = None) -> Source:
     database.allow_memory()
+    database.connection.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'")  # for its timestamps
     described = database.fetch(name, f"DESCRIBE FROM {table}")
     columns = {column: Cell(f"log.{identifier(column)}", kind) for column, kind, *_ in described}
     return Source(database, name, f"{table} AS log", columns, path=path)
@@ -145,11 +156,15 @@ def _json(database: Database, name: str, path: Path, form: str) -> Source:
     keys = list(dict.fromkeys(key for (row_keys,) in found for key in row_keys or ()))[:MAX_JSON_KEYS]
     if not keys:
         raise UsageError(f"{name} has no line that is a JSON object; JSON Lines holds one whole object on each line")
-    pointers = ", ".join(map(_pointer, keys))
-    table = f"(SELECT json, json_extract_string(json, [{pointers}]) AS cells FROM {lines})"
+    table = f"(SELECT json, {json_cells('json', keys)} AS cells FROM {lines})"
     columns = {key: Cell(f"cells[{place}]") for place, key in enumerate(keys, 1)}
     soundness = f"CASE WHEN starts_with(json, '{{') THEN {SOUND} ELSE {MALFORMED} END"
     return Source(database, name, table, columns, soundness, path, "not_json")
+
+
+def json_cells(objects: str, keys: Collection[str]) -> str:
+    """SQL for a list of the texts that a column of JSON objects holds under these keys."""
+    return f"json_extract_string({objects}, [{', '.join(map(_pointer, keys))}])"
 
 
 def _pointer(*keys: str) -> str:

@@ -15,11 +15,11 @@ from monitor.join.rowstore import GONE, MOST_ROWS, RowChanges, RowStore, concate
 from monitor.join.summing import PairObserver, SumBuilder
 from monitor.join.watermarks import InputClock
 from monitor.records.fields import sources
+from monitor.records.pairing import firsts, is_hindsight, silence
 from monitor.records.rows import FORECAST, OUTCOME, Label
 from monitor.records.values import ANNULLED
 from monitor.settings import HOUR_MS, MINUTE_MS, Settings
 from monitor.storage import wire
-from monitor.sums.history import EXECUTION_UNKNOWN
 
 # A row waits for its other half; then it is kept for join.dedupe, to recognise what is sent again or too late.
 WAITING, DONE, EXPIRED, ASSUMED, UNOBSERVED = range(5)
@@ -156,7 +156,7 @@ class Shard:
         timely = np.isin(state, (ASSUMED, UNOBSERVED))
         timely &= outcomes["time"] <= forecasts["time"] + (self._join.horizon or 0)
         assumed = forecasts.compress(timely & (state == ASSUMED))
-        sums.paired(assumed, self._silence(assumed), sign=-1)
+        sums.paired(assumed, silence(assumed, self._join), sign=-1)
         sums.unobserved(forecasts.compress(timely & (state == UNOBSERVED)), sign=-1)
         open_: Mask = timely | (state == WAITING)
         sums.counts["late"] += len(np.unique(outcomes["key"][~open_]))
@@ -166,19 +166,13 @@ class Shard:
         void = outcomes["y"] == ANNULLED
         sums.counts["expired"] += int(np.count_nonzero(void))
         if self._by_question:
-            hindsight = ~void & forecasts["stated"] & outcomes["stated"] & (forecasts["time"] > outcomes["time"])
+            hindsight = is_hindsight(forecasts, outcomes)
             sums.counts["predictions:after_resolution"] += int(np.count_nonzero(hindsight))
             void |= hindsight
         if void.any():
             sums.released(forecasts.compress(void))
             forecasts, outcomes = forecasts.compress(~void), outcomes.compress(~void)
         sums.paired(forecasts, outcomes)
-
-    def _silence(self, forecasts: Array) -> Array:
-        outcomes = np.zeros(len(forecasts), OUTCOME)
-        outcomes["time"] = forecasts["time"] + (self._join.horizon or 0)
-        outcomes["y"], outcomes["execution"] = self._join.missing_outcome or 0, EXECUTION_UNKNOWN
-        return outcomes
 
     def _sweep(self, clock_seconds: int, sums: SumBuilder) -> None:
         """Close what has waited too long by the slower input's clock, and forget what was closed long enough ago."""
@@ -191,7 +185,7 @@ class Shard:
             # The report of a forecast that came before a gap in the outcomes ended may have been in that gap.
             is_in_doubt = rows["updated_s"][due] < -(-self._outcomes_lost_until_ms // 1000)
             for part in _in_parts(rows, due[~is_in_doubt]):
-                self._resolve(part, self._silence(part), sums)
+                self._resolve(part, silence(part, self._join), sums)
             for part in _in_parts(rows, due[is_in_doubt]):
                 sums.unobserved(part)
             self._forecasts.update(due, np.where(is_in_doubt, UNOBSERVED, ASSUMED), clock_seconds)
@@ -306,11 +300,11 @@ def _repeats(store: RowStore, rows: Array, identity: str) -> tuple[Mask, Array]:
     ordered = np.sort(rows[identity])
     if not len(positions) and not (ordered[1:] == ordered[:-1]).any():
         return repeats, stored
-    _, first, group = np.unique(rows[identity], return_index=True, return_inverse=True)
-    originals = rows.take(first[group])
+    first = firsts(rows[identity])
+    originals = rows.take(first)
     originals[positions] = stored
     repeats[positions] = True
-    repeats |= first[group] != np.arange(len(rows))
+    repeats |= first != np.arange(len(rows))
     return repeats, originals.compress(repeats)
 
 

@@ -8,9 +8,10 @@ import numpy as np
 from monitor.arrays import Array, Floats, Ints
 from monitor.join.batches import Activity, Block, SumBatch
 from monitor.join.sampling import weights_of
+from monitor.records.pairing import execution_of_pairs
 from monitor.records.rows import Label, mixed
 from monitor.sums import bins
-from monitor.sums.history import EXECUTION_UNKNOWN, FIELDS, SLOT_STEPS_KEPT, SLOTS_PER_STEP, slice_cell
+from monitor.sums.history import FIELDS, SLOT_STEPS_KEPT, SLOTS_PER_STEP, slice_cell
 
 _SMALLEST_PROBABILITY = np.finfo(np.float64).eps  # in the log loss, as in scikit-learn
 _NEVER, _ALWAYS = np.iinfo(np.int64).min, np.iinfo(np.int64).max
@@ -164,7 +165,7 @@ class SumBuilder:
         log_loss = -np.log(np.maximum(1 - np.abs(residual), _SMALLEST_PROBABILITY))
         losses = (weight * residual**2, weight * (y - served) ** 2, weight * log_loss)
         unwaiting = (np.zeros(len(p)), *self._release(forecasts, sign))  # as many were emitted as before
-        execution = np.where(outcomes["execution"] == EXECUTION_UNKNOWN, rows["execution"], outcomes["execution"])
+        execution = execution_of_pairs(rows, outcomes)
         delay = bins.delay_bucket_of((resolved - forecasts.time) / self._step_ms)
         self._blocks += [
             groups.cell_block("cells", "n", bin_, (*basics, weight * served)),

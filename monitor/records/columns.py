@@ -2,16 +2,16 @@
 
 import reprlib
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import chain, count
 from typing import Any
 
 import numpy as np
 
 from monitor.arrays import Array, Ints
+from monitor.records.fields import KEY_ROLES, separator_of
 
-PART_SEPARATOR = "\x1f"  # so that ("a", "bc") and ("ab", "c") differ
 _SHALLOW = reprlib.Repr()
 _SHALLOW.maxlist = _SHALLOW.maxdict = _SHALLOW.maxstring = _SHALLOW.maxlong = 1000
 
@@ -26,35 +26,81 @@ class Coded:
 
 @dataclass(frozen=True)
 class Hashed:
-    """Ids, questions or entities that the reader has hashed already: (rows, 2) unsigned 64-bit, 0 where absent."""
+    """Ids or questions that have been hashed already, as the two halves of 128 bits. Both are 0 where one is absent."""
 
-    hashes: Array
+    high: Array
+    low: Array
 
 
-# Python values with None for absent; or numbers with NaN, or datetime64 with NaT.
+@dataclass(frozen=True)
+class Texts:
+    """Texts that lie in one buffer as UTF-8, of which only those asked for become Python objects."""
+
+    data: Any  # bytes, or an array of them
+    starts: Ints
+    stops: Ints
+
+    @classmethod
+    def of(cls, texts: Sequence[str]) -> "Texts":
+        whole = "".join(texts)
+        return cls.joining(texts, whole.encode()) if whole.isascii() else cls.joining(list(map(str.encode, texts)))
+
+    @classmethod
+    def joining(cls, pieces: Sequence[Any], whole: bytes | None = None) -> "Texts":
+        """Of encoded texts. `whole` spares joining them, and then only their lengths matter."""
+        ends = np.fromiter(chain([0], map(len, pieces)), np.int64, len(pieces) + 1).cumsum()
+        return cls(b"".join(pieces) if whole is None else whole, ends[:-1], ends[1:])
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, rows: Array | slice) -> "Texts":
+        return Texts(self.data, self.starts[rows], self.stops[rows])
+
+    def by_length(self) -> Iterator[tuple[Ints, Array]]:
+        """The rows of each length but 0, and their texts as an array of that many bytes each."""
+        lengths = self.stops - self.starts
+        groups = [np.arange(len(self))]
+        if (lengths != lengths[:1]).any():
+            order = lengths.argsort()
+            groups = np.split(order, np.flatnonzero(np.diff(lengths.take(order))) + 1)
+        for rows in groups:
+            if len(rows) and (length := lengths[rows[0]]):
+                from_each_byte = np.ndarray(len(self.data) - length + 1, f"V{length}", self.data, strides=(1,))
+                yield rows, from_each_byte[self.starts.take(rows)]
+
+    def encoded(self) -> list[bytes]:
+        found = np.full(len(self), b"", object)
+        for rows, texts in self.by_length():  # twice as fast as slicing each
+            found[rows] = texts.astype(object)
+        return found.tolist()  # type: ignore[no-any-return]
+
+    def tolist(self) -> list[str]:
+        return list(map(bytes.decode, self.encoded()))
+
+
+# Python values with None for absent, or numbers with NaN.
 Column = Sequence[Any] | Array | Coded
 
 
 def as_list(column: Column) -> Sequence[Any]:
     if isinstance(column, Coded):
-        return list(map(column.distinct.__getitem__, column.codes.tolist()))
+        column = np.fromiter(column.distinct, object, len(column.distinct)).take(column.codes)
     return column.tolist() if isinstance(column, np.ndarray) else column
 
 
 def rows_of(column: Column | Hashed, rows: slice) -> Column | Hashed:
     """Some rows of a column, with no value left of the others."""
     if isinstance(column, Hashed):
-        return Hashed(column.hashes[rows])
-    if rows == slice(0, len(column.codes if isinstance(column, Coded) else column)):
-        return column
-    return as_list(Coded(column.codes[rows], column.distinct)) if isinstance(column, Coded) else column[rows]
+        return Hashed(column.high[rows], column.low[rows])
+    return as_list(column)[rows] if isinstance(column, Coded) else column[rows]
 
 
 def coded(column: Column) -> Coded:
     """The column by its distinct values. 1, 1.0 and true count as one."""
     if isinstance(column, Coded):
         return column
-    if isinstance(column, np.ndarray) and column.dtype.kind in "biuf":
+    if isinstance(column, np.ndarray):
         distinct, codes = np.unique(column, return_inverse=True)
         return Coded(codes, [None if value != value else value for value in distinct.tolist()])
     values = as_list(column)
@@ -93,7 +139,7 @@ def joined(parts: Sequence[Column], role: str) -> Column:
     if len(parts) == 1:
         return parts[0]
     rows = zip(*map(as_list, parts), strict=True)
-    if role in ("id", "question"):
-        return [None if None in row or "" in row else PART_SEPARATOR.join(map(any_text, row)) for row in rows]
-    separator = " " if role in ("time", "resolved") else "/"
+    separator = separator_of(role)
+    if role in KEY_ROLES:
+        return [None if None in row or "" in row else separator.join(map(any_text, row)) for row in rows]
     return [separator.join([any_text(part) for part in row if part is not None]) or None for row in rows]

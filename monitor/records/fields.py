@@ -28,6 +28,8 @@ ROLES: dict[Side, tuple[str, ...]] = {
     "predictions": tuple(role for role in DEFAULT_FIELDS if role not in ("outcome", "resolved")),
     "outcomes": ("id", "question", "executed", "outcome", "resolved"),
 }
+KEY_ROLES = ("id", "question")
+TIME_ROLES = ("time", "resolved")
 OUTPUT_FIELDS = ("calibrated_probability", "calibrator_version")
 BACKFILL_HEADER = "calmon-backfill"  # such predictions are joined and counted, never emitted
 NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f]')  # a column may have such a name, but msgspec takes no such field
@@ -52,6 +54,11 @@ def sources(settings: Settings, side: Side) -> dict[str, tuple[Part, ...]]:
         elif role in ("probability", "outcome"):
             raise UsageError(f"the role {role} needs a field")
     return found
+
+
+def separator_of(role: str) -> str:
+    """What stands between a role's parts. An id's is rare, so that ("a", "bc") and ("ab", "c") differ."""
+    return "\x1f" if role in KEY_ROLES else " " if role in TIME_ROLES else "/"
 
 
 def _check_role(name: str) -> None:

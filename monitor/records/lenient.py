@@ -1,6 +1,6 @@
-"""JSON objects that a strict parser refuses for the sake of one value, and edits that leave the other bytes alone."""
+"""JSON that a strict parser refuses for the sake of one value, and edits that leave the other bytes alone."""
 
-import json
+import json  # orjson refuses all that this file is for: NaN, broken escapes, raw tabs and deep nesting
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -33,17 +33,16 @@ def _integer(digits: str) -> int | str:
 _decode = json.JSONDecoder(strict=False, parse_int=_integer).decode
 
 
-def read_object(value: bytes) -> dict[str, Any]:
-    """The fields of a value that starts with a brace. Raises ValueError where its structure is broken.
+def read_value(value: bytes) -> Any:
+    """What a JSON text holds. Raises ValueError where its structure is broken.
 
     What is not text is spelled out with a backslash, as in a record's key, so that two such ids stay distinct.
     """
     text = _ESCAPE.sub(_spelled_out, value.decode(errors="surrogateescape"))
     try:
-        fields: dict[str, Any] = _decode(text)
+        return _decode(text)
     except (ValueError, RecursionError):
-        fields = _decode(_simplified(text))
-    return fields
+        return _decode(_simplified(text))
 
 
 def _spelled_out(match: re.Match[str]) -> str:

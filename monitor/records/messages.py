@@ -133,7 +133,7 @@ class MessageDecoder:
             if not value.lstrip().startswith(b"{"):
                 return self._blank, "not_an_object" if isinstance(error, msgspec.ValidationError) else "not_json"
         try:
-            return map(lenient.read_object(value).get, self._names, self._blank), ""
+            return map(lenient.read_value(value).get, self._names, self._blank), ""
         except ValueError:
             return self._blank, "not_json"
 

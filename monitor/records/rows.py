@@ -1,7 +1,6 @@
 """Columns of raw values into the fixed-width rows that the stages work on, with a reason for each row refused."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,7 +9,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
 from monitor.arrays import Array, Ints, Mask
-from monitor.records import values
+from monitor.records import times, values
 from monitor.records.columns import Column, Hashed, any_text, as_list, by_distinct, coded, id_text, rows_of
 from monitor.records.guard import guarded
 from monitor.settings import HOUR_MS, MINUTE_MS, Settings
@@ -38,7 +37,7 @@ REASONS = (
 REASON = {name: code for code, name in enumerate(REASONS)}
 
 
-Columns = Mapping[str, Any]  # role to Column, or to Hashed for id, question and entity
+Columns = Mapping[str, Any]  # role to Column, or to Hashed for id and question
 
 
 class Label(NamedTuple):
@@ -90,7 +89,7 @@ class RowBuilder:
             built.refuse(p == values.UNREADABLE, "bad_probability")
             built.refuse(~valid, "probability_out_of_range")
         rows["p"] = rows["served"] = np.where(valid, p + 0.0, np.nan)  # adding 0.0 turns -0.0 into 0.0
-        _set_times(built, columns.get("time"), stamps, 0)
+        _set_times(built, columns.get("time"), stamps, times.Dialect())
         built.refuse(rows["time"] > now_ms + self._lead_allowed_ms, "future_time")
         codes, built.labels = _labels(columns, len(stamps))
         rows["label"] = codes
@@ -98,22 +97,22 @@ class RowBuilder:
         rows["ident"] = ids ^ streams[codes]
         if "question" in columns:
             rows["ident"] ^= rows["key"] * (rows["key_low"] != ids)
-        if isinstance(entity := columns.get("entity"), Hashed):
-            rows["entity"] = entity.hashes[:, 0] >> 32
-        elif entity is not None:
-            rows["entity"] = by_distinct(entity, _entity_hash, np.uint32)
+        if "entity" in columns:
+            rows["entity"] = by_distinct(columns["entity"], _entity_hash, np.uint32)
         return built
 
     def _outcomes(self, columns: Columns, stamps: Ints) -> Rows:
         built, _ = _keyed(OUTCOME, columns, len(stamps))
         built.rows["y"] = y = self._outcome.column(columns["outcome"])
         built.refuse(y == values.BAD_OUTCOME, "bad_outcome")
-        _set_times(built, columns.get("resolved"), stamps, values.END_OF_DAY_MS)
+        _set_times(built, columns.get("resolved"), stamps, times.Dialect(ends_day=True))
         return built
 
 
 def _guarded(build: Callable[[Columns, Ints], Rows], columns: Columns, stamps: Ints) -> Rows:
     def work(rows: slice) -> Rows:
+        if rows == slice(0, len(stamps)):
+            return build(columns, stamps)
         return build({role: rows_of(column, rows) for role, column in columns.items()}, stamps[rows])
 
     def refused(rows: slice) -> Rows:
@@ -136,45 +135,41 @@ def _concatenated(parts: list[Rows]) -> Rows:
 
 def _keyed(dtype: np.dtype[Any], columns: Columns, size: int) -> tuple[Rows, Array]:
     """Rows with their join key and execution state, and 64 bits of each id's hash."""
-    built = Rows(np.zeros(size, dtype), np.zeros(size, np.uint8))
-    ids, id_reasons = _hashed(columns["id"] if "id" in columns else [None] * size)
-    keys = ids
+    ids, reasons = _checked_keys(columns["id"] if "id" in columns else [None] * size)
+    rows = np.zeros(size, dtype)
+    rows["key"], rows["key_low"] = ids.high, ids.low
     if "question" in columns:
-        questions, question_reasons = _hashed(columns["question"])
-        absent = question_reasons == REASON["missing_id"]
-        keys = np.where(absent[:, None], ids, questions)
-        if dtype == OUTCOME:  # an outcome needs only its question
-            id_reasons[~absent] = 0
-        id_reasons = np.where(absent | (id_reasons > 0), id_reasons, question_reasons)
-    built.reasons[:] = id_reasons
-    built.rows["key"], built.rows["key_low"] = keys.T
+        questions, question_reasons = _checked_keys(columns["question"])
+        is_asked = question_reasons != REASON["missing_id"]
+        np.copyto(rows["key"], questions.high, where=is_asked)
+        np.copyto(rows["key_low"], questions.low, where=is_asked)
+        # An outcome needs only its question.
+        reasons = np.where(is_asked & ((reasons == 0) | (dtype == OUTCOME)), question_reasons, reasons)
     executed = columns.get("executed")
-    built.rows["execution"] = EXECUTION_UNKNOWN if executed is None else by_distinct(executed, values.execution_of, int)
-    return built, ids[:, 1]
+    rows["execution"] = EXECUTION_UNKNOWN if executed is None else by_distinct(executed, values.execution_of, int)
+    return Rows(rows, reasons), ids.low
 
 
-def _hashed(column: Column | Hashed) -> tuple[Array, Array]:
-    if isinstance(column, Hashed):
-        return column.hashes, (column.hashes[:, 0] == 0) * np.uint8(REASON["missing_id"])
-    ids = as_list(column)
-    with suppress(TypeError):  # not all are text
-        hashes = _hashes_of(ids)
-        return hashes, (hashes[:, 0] == _HASH_OF_NOTHING) * np.uint8(REASON["missing_id"])
-    reasons = np.zeros(len(ids), np.uint8)
-    if set(map(type, ids)) == {int}:
-        return _hashes_of(map(str, ids)), reasons
-    texts = list(map(id_text, ids))
-    for row, (value, text) in enumerate(zip(ids, texts, strict=True)):
-        if text is None:
-            reasons[row] = REASON["missing_id" if value in (None, "") or value != value else "bad_id"]
-    return _hashes_of([text or "" for text in texts]), reasons
+def _checked_keys(column: Column | Hashed) -> tuple[Hashed, Array]:
+    """The hashes of ids or questions, and a reason for each one that is absent or cannot be one."""
+    if not isinstance(column, Hashed):
+        ids = as_list(column)
+        try:
+            column = hashed(ids)
+        except TypeError:  # not all are text
+            if set(map(type, ids)) == {int}:
+                return _checked_keys(list(map(str, ids)))
+            keys, reasons = _checked_keys([id_text(value) or "" for value in ids])
+            for row in np.flatnonzero(reasons).tolist():
+                reasons[row] = REASON["missing_id" if ids[row] in (None, "") or ids[row] != ids[row] else "bad_id"]
+            return keys, reasons
+    return column, (column.high == 0) * np.uint8(REASON["missing_id"])
 
 
-def _hashes_of(texts: Iterable[str]) -> Array:
-    return np.frombuffer(b"".join(map(xxh3_128_digest, map(str.encode, texts))), "<u8").reshape(-1, 2)
-
-
-_HASH_OF_NOTHING = _hashes_of([""])[0, 0]
+def hashed(texts: Iterable[str]) -> Hashed:
+    high, low = np.frombuffer(b"".join(map(xxh3_128_digest, map(str.encode, texts))), "<u8").reshape(-1, 2).T
+    is_there = high != int.from_bytes(xxh3_128_digest(b"")[:8], "little")
+    return Hashed(high * is_there, low * is_there)
 
 
 def mixed(words: Array) -> Array:
@@ -185,14 +180,14 @@ def mixed(words: Array) -> Array:
     return scrambled
 
 
-def _set_times(built: Rows, column: Column | None, stamps: Ints, date_offset_ms: int) -> None:
+def _set_times(built: Rows, column: Column | None, stamps: Ints, dialect: times.Dialect) -> None:
     if column is None or not len(stamps):
         built.rows["time"] = stamps
         return
-    times = values.parse_times(column, date_offset_ms)
-    built.rows["stated"] = stated = times > values.BAD_TIME
-    built.rows["time"] = np.where(stated, times, stamps)
-    built.refuse(times == values.BAD_TIME, "bad_time")
+    epoch_ms = times.parse_times(column, dialect)
+    built.rows["stated"] = stated = epoch_ms > times.BAD_TIME
+    built.rows["time"] = np.where(stated, epoch_ms, stamps)
+    built.refuse(epoch_ms == times.BAD_TIME, "bad_time")
 
 
 def text_of(value: Any) -> str:
@@ -214,7 +209,9 @@ def _labels(columns: Columns, size: int) -> tuple[Ints, list[Label]]:
     codes, first = np.zeros(size, np.int64), np.zeros(min(size, 1), np.int64)
     for part in parts.values():
         if len(part.distinct) > 1:
-            _, codes = np.unique(codes * len(part.distinct) + part.codes, return_inverse=True)
+            is_first_to_vary = len(first) == 1
+            combined = codes * len(part.distinct) + part.codes
+            codes = combined if is_first_to_vary else np.unique(combined, return_inverse=True)[1]
             first = np.zeros(codes.max(initial=-1) + 1, np.int64)
             first[codes] = np.arange(size)
     texts = []

@@ -8,7 +8,7 @@ import httpx
 import orjson
 
 from monitor.errors import CalmonError, UsageError
-from monitor.records.lenient import read_object
+from monitor.records.lenient import read_value
 from monitor.retest.asking import MAX_ANSWER_BYTES, NoAnswer, NoAnswerYet, excerpt
 from monitor.retest.fixtures import json_or_text
 
@@ -53,7 +53,7 @@ class Endpoint:
     def ask(self, text: str) -> str:
         body = self._post({**self._request, "messages": self._messages(text)})
         try:
-            choice = read_object(body.encode())["choices"][0]  # lenient, since a log-probability may be -Infinity
+            choice = read_value(body.encode())["choices"][0]  # lenient, since a log-probability may be -Infinity
             if self._candidates:
                 return self._top_candidates(choice)
             return self._hidden((choice["message"].get("content") or "").strip())

@@ -7,6 +7,7 @@ from click.testing import CliRunner
 
 import monitor
 from monitor.cli.main import main
+from monitor.files import joined
 from monitor.files.backfill import log_records
 from monitor.files.other_fields import MOST_COLUMNS
 from monitor.records.fields import BACKFILL_HEADER, OUTPUT_FIELDS
@@ -143,6 +144,36 @@ def test_each_forecast_gets_what_was_served_for_it(deployment):
     assert "--no-output" in without.stderr and "0.3,3" not in without.stdout
 
 
+def test_an_export_pairs_as_the_join_does(deployment, monkeypatch):
+    monkeypatch.setattr(joined, "_PAIRED_AT_ONCE", 2)
+    early, middle, late = (f"2024-01-0{day}T00:00:00.000Z" for day in (1, 2, 5))
+    forecasts = [
+        prediction("first", q="a", executed=False, **{TIME: early}),
+        prediction("first", 0.1, q="a", **{TIME: early}),
+        prediction("second", q="a", **{TIME: early}),
+        prediction("hindsight", q="a", **{TIME: late}),
+        prediction("annulled", q="b", executed=False, **{TIME: late}),
+        prediction("silent", q="c", **{TIME: early}),
+        {"run_id": "waiting", P: 0.5},
+    ]
+    outcomes = [{"q": "a", Y: y, RESOLVED: middle, "executed": True} for y in (None, 1, 0)]
+    deployment.create_inputs(1, 1)
+    deployment.produce(deployment.predictions, forecasts)
+    deployment.produce(deployment.outcomes, [*outcomes, {"q": "b", Y: "void", RESOLVED: middle}])
+    settings = ("fields.question=q", "outcome.annulled=void", "join.horizon=1d", "join.missing_outcome=0")
+
+    export(deployment, path := deployment.folder / "out.jsonl", *(f"--set={setting}" for setting in settings))
+
+    rows = map(json.loads, path.read_bytes().splitlines())
+    assert [(row["run_id"], row[Y], row[RESOLVED], row["executed"]) for row in rows] == [
+        ("first", "1", middle, True),
+        ("second", "1", middle, True),
+        ("silent", "0", middle, None),
+        ("annulled", "void", late, False),
+        ("waiting", None, None, None),
+    ]
+
+
 def test_other_fields_keep_their_values_and_types_in_every_format(deployment, tmp_path):
     deployment.create_inputs(1, 1)
     first = {"amount": 3, "big": 2**70, "count": 2**60, "flag": True, "mixed": 1, "nest": {"a": [1]}, "=note": "=1+1"}
@@ -220,7 +251,7 @@ def test_records_come_in_time_order_with_default_names_and_lasting_ids(tmp_path)
     )
     settings = load_settings({"fields.probability": "p"})
     records = list(log_records(tmp_path / "log", settings))
-    values = [json.loads(record.value) for record in records]
+    values = [json.loads(value) for _, _, value, _ in records]
     times = [value.get(TIME) or value[RESOLVED] for value in values]
     assert times == sorted(times)
     assert all(value[P] == value["p"] for value in values if TIME in value)
@@ -231,4 +262,4 @@ def test_records_come_in_time_order_with_default_names_and_lasting_ids(tmp_path)
 def test_a_column_with_quotes_in_its_name_is_sent_under_the_default_name(tmp_path):
     story(days=1).rename(columns={P: 'the "score"'}).to_csv(tmp_path / "log")
     records = log_records(tmp_path / "log", load_settings({"fields.probability": 'the "score"'}))
-    assert sum(P in json.loads(record.value) for record in records) == 100
+    assert sum(P in json.loads(value) for _, _, value, _ in records) == 100

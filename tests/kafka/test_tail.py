@@ -3,7 +3,7 @@ from contextlib import closing
 import pytest
 from confluent_kafka import Message, Producer
 
-from monitor.kafka.cluster.tail import Tail, unread
+from monitor.kafka.cluster.tail import Tail, read_topic, unread
 from monitor.settings import load_settings
 from tests.services.support import wait_until
 
@@ -30,3 +30,19 @@ def test_a_topic_that_is_written_without_pause_is_read_to_an_end(deployment):
 
         wait_until(has_reached_end, 15, interval=0)
     assert len(records) >= 100
+
+
+def test_a_users_topic_is_read_from_its_earliest_record_to_the_end_given_or_an_open_transaction(deployment):
+    deployment.create_topic(topic := f"{deployment.name}.users", 2)
+    for partition in (0, 1):
+        deployment.produce(topic, [b"x"] * 4, partition=partition)
+    deployment.delete_records(topic, {0: 1})
+    producer = Producer(deployment.client | {"transactional.id": topic})
+    producer.init_transactions()
+    producer.begin_transaction()
+    producer.produce(topic, b"open", partition=1)
+    producer.flush()
+    batches = read_topic(load_settings({"brokers": deployment.address}), topic, ends=[3, 5])
+    found = [(number, message.offset()) for runs in batches for number, run in runs.items() for message in run]
+    assert sorted(found) == [(0, 1), (0, 2), (1, 0), (1, 1), (1, 2), (1, 3)]
+    producer.abort_transaction()

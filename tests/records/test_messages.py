@@ -12,7 +12,8 @@ from monitor.errors import UsageError
 from monitor.instants import to_epoch_ms
 from monitor.records.fields import DEFAULT_FIELDS
 from monitor.records.messages import with_output_fields
-from monitor.records.values import ANNULLED, BAD_TIME, UNRESOLVED, parse_times
+from monitor.records.times import BAD_TIME, parse_times
+from monitor.records.values import ANNULLED, UNRESOLVED
 from monitor.settings import DAY_MS, load_settings
 from monitor.sums.bins import DECILE_OF_BIN, bin_of
 from tests.driver import NOW_MS, decode, output_of, reasons_of

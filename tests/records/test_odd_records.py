@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from monitor.errors import UnavailableError
-from monitor.records import lenient, values
+from monitor.records import lenient, times
 from monitor.records.fields import DEFAULT_FIELDS
 from monitor.records.messages import with_output_fields
 from monitor.settings import DAY_MS, load_settings
@@ -94,7 +94,7 @@ JSON = st.recursive(
 @given(st.dictionaries(st.text(), JSON), st.sampled_from([None, 1]), st.booleans())
 def test_the_lenient_reader_agrees_with_python_on_what_python_writes(record, indent, ensure_ascii):
     value = json.dumps(record, indent=indent, ensure_ascii=ensure_ascii).encode()
-    assert lenient.read_object(value) == record
+    assert lenient.read_value(value) == record
     assert [json.loads(b"{%s}" % member) for member in lenient.members(value)] == [{k: v} for k, v in record.items()]
 
 
@@ -110,7 +110,7 @@ def failing(monkeypatch, owner, name, error):
     monkeypatch.setattr(owner, name, fail)
 
 
-@pytest.mark.parametrize(("owner", "name"), [(lenient, "read_object"), (values, "parse_times")])
+@pytest.mark.parametrize(("owner", "name"), [(lenient, "read_value"), (times, "parse_times")])
 def test_an_unforeseen_exception_rejects_only_its_record(monkeypatch, caplog, owner, name):
     failing(monkeypatch, owner, name, ZeroDivisionError())
     poison = {"asof_ts": "poison", "outcome_resolved_ts": "poison", "x": float("nan")}
@@ -125,7 +125,7 @@ def test_an_unforeseen_exception_rejects_only_its_record(monkeypatch, caplog, ow
     assert driver.counts("joined", "rejected") == (2, {"internal_error": 3})
 
 
-@pytest.mark.parametrize(("owner", "name"), [(lenient, "read_object"), (values, "parse_times")])
+@pytest.mark.parametrize(("owner", "name"), [(lenient, "read_value"), (times, "parse_times")])
 @pytest.mark.parametrize("error", [UnavailableError, MemoryError])
 def test_a_failure_that_is_not_the_records_passes_the_guard(monkeypatch, owner, name, error):
     failing(monkeypatch, owner, name, error())
@@ -133,7 +133,7 @@ def test_a_failure_that_is_not_the_records_passes_the_guard(monkeypatch, owner, 
         decode([prediction(1), prediction(2, asof_ts="poison", x=float("nan"))])
 
 
-EDGE_TIMES = [b"%d" % ms for ms in (values.FIRST_MS, values.LAST_MS, 0, -1, 2**63, -(10**11), 10**11 - 1)]
+EDGE_TIMES = [b"%d" % ms for ms in (times.FIRST_MS, times.LAST_MS, 0, -1, 2**63, -(10**11), 10**11 - 1)]
 EDGE_TIMES += [b'"1000-01-01"', b'"9999-12-30"', b'"9999-12-31T00:00:00Z"', b'"0001-01-01T00:00:00Z"', b'"2025-06-14"']
 EDGE_VALUES = [value for value in ODD_VALUES.values() if len(value) < 10_000]
 EDGE_VALUES += [b"0", b"1", b"5e-324", b"true", b"null", b'""', b'"\\u0000"', b'"(other)"', b"1" + b"0" * 400, b"{}"]
@@ -156,8 +156,8 @@ MODES = [
 @given(st.lists(st.tuples(TIMES, ROLES), min_size=1, max_size=8), st.sampled_from(MODES), st.booleans())
 def test_no_record_stops_the_join_the_judge_or_the_report(oddities, mode, outcomes_first):
     records = []
-    for number, (times, roles) in enumerate(oddities):
-        fields = {"run_id": b"%d" % number, "predicted_probability": b"0.7", "outcome_at_horizon": b"1"} | times | roles
+    for number, (dates, roles) in enumerate(oddities):
+        fields = {"run_id": b"%d" % number, "predicted_probability": b"0.7", "outcome_at_horizon": b"1"} | dates | roles
         records.append(b"{%s}" % b",".join(b'"%s":%s' % (name.encode(), value) for name, value in fields.items()))
     driver = Driver(**mode).predictions(prediction("good", stream="good")).outcomes(outcome("good"))
     for send in (driver.outcomes, driver.predictions) if outcomes_first else (driver.predictions, driver.outcomes):

@@ -6,6 +6,7 @@ from monitor.calibration.registry import Event, PoolLog, Registry, pool_of
 from monitor.errors import CalmonError
 from monitor.kafka.cluster import clients, topics
 from monitor.kafka.cluster.tail import read_to_end
+from monitor.kafka.cluster.writer import send_now
 from monitor.settings import Settings
 
 _PATIENCE_SECONDS = 30  # a judge's open transaction hides later records for up to its timeout
@@ -39,7 +40,7 @@ def ensure_registry(settings: Settings) -> bool:
 def publish_event(settings: Settings, pool: str, event: Event) -> PoolLog:
     """Write an event, and read the pool's log back: its place there decides its version."""
     key, value = event.record(pool)
-    clients.send_now(settings, topics.names(settings).calibrators, value, key)
+    send_now(settings, topics.names(settings).calibrators, value, key)
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while time.monotonic() < deadline:
         log = _read(settings, pool).log(pool)

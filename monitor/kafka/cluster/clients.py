@@ -3,9 +3,9 @@
 import logging
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -243,25 +243,3 @@ def _blamed(settings: Settings, cause: str) -> str:
             if name in settings.kafka:
                 return name
     return "*"
-
-
-def send_now(settings: Settings, topic: str, value: bytes, key: bytes | None = None) -> None:
-    """Write one record to a one-partition topic, and wait until the cluster has it."""
-    errors: list[KafkaError | None] = []
-    writer = producer(settings, {"message.timeout.ms": 3000 * TIMEOUT_SECONDS})
-    with writing_to(topic, settings):
-        writer.produce(topic, value, key, 0, on_delivery=lambda error, _: errors.append(error))
-        writer.flush()
-        if errors[0]:
-            raise KafkaException(errors[0])
-
-
-@contextmanager
-def writing_to(topic: str, settings: Settings) -> Iterator[None]:
-    """A producer's failure as one line. Where a delivery callback follows a fatal error, Python wraps the error."""
-    try:
-        yield
-    except (KafkaException, SystemError) as exception:
-        if not isinstance(cause := exception.__cause__ or exception, KafkaException):
-            raise
-        raise CalmonError(f"cannot write to topic {topic}: {describe(cause.args[0], settings)}") from None

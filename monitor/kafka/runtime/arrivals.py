@@ -15,7 +15,7 @@ from monitor.arrays import Mask
 from monitor.records.fields import BACKFILL_HEADER
 from monitor.records.messages import Decoded, MessageDecoder, Messages
 from monitor.records.rows import REASON, Rows
-from monitor.records.values import LAST_MS
+from monitor.records.times import LAST_MS
 
 _REJECTED_FORMAT = 1
 _REJECTED_BYTES_KEPT = 128 * 1024  # escaped, this still fits a record
@@ -42,6 +42,8 @@ class Arrivals:
         headers = self.messages.headers()
         if not any(headers):
             return None
+        if headers[0] == [(BACKFILL_HEADER, b"")] and headers.count(headers[0]) == len(headers):
+            return np.ones(len(headers), np.bool_)
         marks = [dict(found).get(BACKFILL_HEADER, False) if found else False for found in headers]
         for row in compress(range(len(marks)), marks):  # `send` names what it found wrong with a row of its file
             built.reasons[row] = REASON.get(bytes(marks[row] or b"").decode(errors="replace"), built.reasons[row])

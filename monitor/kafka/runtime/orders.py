@@ -5,9 +5,9 @@ from collections.abc import Callable
 from contextlib import closing
 
 from monitor.join.batches import Order, SumBatch
-from monitor.kafka.cluster import clients
 from monitor.kafka.cluster.tail import Tail
 from monitor.kafka.cluster.topics import names
+from monitor.kafka.cluster.writer import send_now
 from monitor.kafka.runtime.published import ReportStore
 from monitor.report.document import Report
 from monitor.settings import Settings
@@ -17,7 +17,7 @@ _WAIT_SECONDS = 20
 
 
 def send_order(settings: Settings, order: Order) -> None:
-    clients.send_now(settings, names(settings).sums, wire.pack(SumBatch(order=order)))
+    send_now(settings, names(settings).sums, wire.pack(SumBatch(order=order)))
 
 
 def report_shows(settings: Settings, is_done: Callable[[Report], bool]) -> bool:

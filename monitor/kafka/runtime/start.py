@@ -10,10 +10,10 @@ from confluent_kafka.admin import AdminClient
 from msgspec import Struct
 
 from monitor.errors import StoredDataError, UnavailableError
-from monitor.kafka.cluster import clients
 from monitor.kafka.cluster.offsets import Partition, offset_of, offsets_of, topic_ids
 from monitor.kafka.cluster.tail import read_range
 from monitor.kafka.cluster.topics import names, partition_counts
+from monitor.kafka.cluster.writer import send_now
 from monitor.kafka.runtime.agreement import reading_settings, shared_settings
 from monitor.kafka.runtime.positions import Place, Places, read_places
 from monitor.settings import Settings
@@ -106,7 +106,7 @@ def read_start(settings: Settings, admin: AdminClient) -> Start | None:
 
 
 def write_start(settings: Settings, start: Start) -> None:
-    clients.send_now(settings, names(settings).control, wire.pack(start))
+    send_now(settings, names(settings).control, wire.pack(start))
 
 
 def check_finished(start: Start) -> None:

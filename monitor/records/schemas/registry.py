@@ -1,6 +1,5 @@
 """Schemas from the registry, as readers."""
 
-import json
 from collections.abc import Callable, Iterable
 from functools import partial
 from operator import itemgetter
@@ -11,6 +10,7 @@ from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
 from confluent_kafka.schema_registry.error import SchemaRegistryError
 
 from monitor.errors import CalmonError, UnavailableError, UsageError
+from monitor.records import lenient
 from monitor.records.schemas import Reader
 from monitor.redaction import redact
 from monitor.settings import Settings
@@ -92,9 +92,11 @@ class SchemaRegistry:
                 return protobuf_reader(schema.schema_str or "", imports, len(prefix))
             from monitor.records.schemas.avro import avro_reader
 
-            return avro_reader(
-                json.loads(schema.schema_str or ""), list(map(json.loads, imports.values())), len(prefix)
+            # Not orjson, which refuses a schema that has NaN as a float's default.
+            *imported, own = (
+                lenient.read_value(text.encode()) for text in (*imports.values(), schema.schema_str or "")
             )
+            return avro_reader(own, imported, len(prefix))
         except Exception as error:  # the records are good, so they must not be rejected
             raise CalmonError(f"cannot use schema {self.id_of(prefix)} of {self}: {self._cause(error)}") from None
 

@@ -2,19 +2,16 @@
 
 import time
 from dataclasses import dataclass
-from typing import Any
 
-from confluent_kafka import Message, TopicPartition
-from confluent_kafka.admin import OffsetSpec
+from confluent_kafka import Message
 
 from monitor.kafka.admin.doctor.survey import Survey
-from monitor.kafka.cluster import clients
-from monitor.kafka.cluster.offsets import offsets_of
+from monitor.kafka.admin.transfer import as_inputs
+from monitor.kafka.cluster.offsets import first_since, offsets_of
 from monitor.kafka.cluster.tail import read_topic
 from monitor.kafka.runtime.arrivals import Arrivals
 from monitor.records.fields import Side
-from monitor.records.messages import MessageDecoder
-from monitor.records.rows import RowBuilder, Rows
+from monitor.records.rows import Rows
 from monitor.settings import DAY_MS, SECOND_MS
 
 SAMPLE_RECORDS = 1000
@@ -53,10 +50,7 @@ def take_sample(found: Survey, side: Side) -> Sample | None:
             runs.setdefault(number, []).extend(run)
     if not runs:
         return None
-    arrivals, builder = Arrivals(runs, MessageDecoder(settings, side), now_ms), RowBuilder(settings)
-    columns, stamps = arrivals.decoded.columns, arrivals.messages.stamps
-    built = builder.outcomes(columns, stamps) if side == "outcomes" else builder.forecasts(columns, stamps, now_ms)
-    backfill = arrivals.finish(built)
+    [(_, arrivals, built, backfill)] = as_inputs(settings, side, [runs], now_ms)
     is_backfill = backfill is not None and bool(backfill.mean() > 0.5)
     offsets, span_ms = _recent_offsets(found, topic, firsts, ends, now_ms)
     records_per_offset = len(arrivals.records) / (sum(ends) - sum(starts))  # markers take offsets too
@@ -66,15 +60,10 @@ def take_sample(found: Survey, side: Side) -> Sample | None:
 
 def _recent_offsets(found: Survey, topic: str, firsts: list[int], ends: list[int], now_ms: int) -> tuple[int, int]:
     """How many offsets were written in the last week, or as much of it as the topic holds, and over how long."""
-    spec: Any = OffsetSpec.for_timestamp(now_ms - RATE_WINDOW_MS)
-    asked = {TopicPartition(topic, number): spec for number in range(len(ends))}
     offsets, since_ms = 0, now_ms - SECOND_MS
-    for partition, answer in found.admin.list_offsets(asked, request_timeout=clients.TIMEOUT_SECONDS).items():
-        first, number = answer.result(), partition.partition
-        begins = first.offset if first.offset >= 0 else ends[number]
-        offsets += max(ends[number] - begins, 0)
-        if begins > firsts[number]:  # it holds older records too
-            since_ms = now_ms - RATE_WINDOW_MS
-        elif first.offset >= 0:
-            since_ms = min(since_ms, first.timestamp)
+    for number, end in enumerate(ends):
+        begins, stamp_ms = first_since(found.admin, (topic, number), now_ms - RATE_WINDOW_MS) or (end, since_ms)
+        offsets += max(end - begins, 0)
+        holds_older = begins > firsts[number]
+        since_ms = min(since_ms, now_ms - RATE_WINDOW_MS if holds_older else stamp_ms)
     return offsets, now_ms - since_ms

@@ -61,7 +61,8 @@ def _learn(settings: Settings, found: Survey, progress: Progress) -> StepTotals:
     admin, now_ms, inputs = found.admin, int(time.time() * 1000), (settings.predictions, settings.outcomes)
     in_all = sum(sum(offsets_of(admin, topic, True)) - sum(offsets_of(admin, topic, False)) for topic in inputs)
     calibrate, shard, totals, done = Calibrate(Registry()), Shard(settings), StepTotals(settings.time.step), 0
-    for side, built, _, stamps in read_inputs(settings, now_ms):
+    for side, arrivals, built, _ in read_inputs(settings, now_ms):
+        stamps = arrivals.messages.stamps
         totals.add(shard.process(calibrate.row_batches(built, side, stamps), now_ms))
         if shard.needs_compaction:
             shard.compact()

@@ -26,10 +26,10 @@ from monitor.kafka.admin.state.places import (
     unread_from_ms,
 )
 from monitor.kafka.admin.state.survey import Survey, survey
-from monitor.kafka.admin.state.writer import Writer
 from monitor.kafka.cluster import clients
 from monitor.kafka.cluster.offsets import Partition, offset_of, topic_ids
 from monitor.kafka.cluster.topics import ensure_topics, names
+from monitor.kafka.cluster.writer import Writer
 from monitor.kafka.runtime.agreement import differences, reading_settings, running_group
 from monitor.kafka.runtime.positions import Place
 from monitor.kafka.runtime.start import (

@@ -13,11 +13,11 @@ from monitor.errors import UsageError
 from monitor.join.batches import Order, SumBatch
 from monitor.kafka.admin.state.manifest import Manifest, Progress, Section, checked, section_name, sections
 from monitor.kafka.admin.state.places import ends_of, existing_start, offsets_since, records_before, trim
-from monitor.kafka.admin.state.writer import Writer
 from monitor.kafka.cluster import clients
 from monitor.kafka.cluster.offsets import offsets_of
 from monitor.kafka.cluster.tail import read_to_end
 from monitor.kafka.cluster.topics import ensure_topics, names
+from monitor.kafka.cluster.writer import Writer
 from monitor.kafka.runtime.positions import Place
 from monitor.kafka.runtime.start import Start, first_start, known_topic_ids, places_at, write_start
 from monitor.records.fields import SIDES
