@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from monitor.arrays import Ints
+from monitor.sums.periods import Period
 
 MOST_PERIODS = 128  # enough for each column of the page's charts to have one
 
@@ -18,8 +19,8 @@ class RollUp(NamedTuple):
     >>> roll_up = RollUp().extended(np.arange(7), until=7, most_periods=2)
     >>> roll_up, roll_up.kept_under(np.arange(10)).tolist()
     (RollUp(until=7, width=4), [0, 0, 0, 0, 4, 4, 4, 7, 8, 9])
-    >>> roll_up.widened(3, 5)
-    (0, 7)
+    >>> roll_up.widened(Period(3, 5))
+    Period(start=0, stop=7)
     """
 
     until: int = -(2**62)
@@ -38,10 +39,11 @@ class RollUp(NamedTuple):
     def together_with(self, other: "RollUp") -> "RollUp":
         return RollUp(max(self.until, other.until), max(self.width, other.width))
 
-    def widened(self, start: int, stop: int) -> tuple[int, int]:
-        """Steps [start, stop), with the whole of any period that they cut."""
+    def widened(self, period: Period) -> Period:
+        """With the whole of any rolled-up period that it cuts. An empty one cuts none."""
+        start, stop = period
         if start < self.until:
             start = start // self.width * self.width
         if stop < self.until:
             stop = min(-(-stop // self.width) * self.width, self.until)
-        return start, stop
+        return Period(start, stop) if period.length else period

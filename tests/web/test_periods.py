@@ -3,7 +3,6 @@ from datetime import UTC, datetime
 import numpy as np
 import pytest
 
-from monitor.errors import UsageError
 from monitor.sums.periods import Period
 from monitor.web.page import report_for_period
 from monitor.web.page.reliability import reliability, wilson
@@ -49,11 +48,6 @@ def test_a_period_outside_the_history_is_empty(start, end):
     stream = during(*calm(np.arange(NEW_YEAR, NEW_YEAR + 90)), start, end)
     assert (stream.window.n, stream.window.brier, stream.baseline.n) == (0, None, 0)
     assert [row.z for row in stream.deciles] == [None] * 10
-
-
-def test_a_period_that_ends_before_it_starts_is_refused():
-    with pytest.raises(UsageError, match="start must be before end"):
-        report_for_period(report_of({}), lambda _: None, day(5), day(5))
 
 
 def test_wilsons_interval_of_no_events_in_ten():

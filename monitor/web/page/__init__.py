@@ -7,7 +7,7 @@ from monitor.report.wording import worst_first
 from monitor.sums.series import HistoriesOf
 from monitor.web.page.markup import MOST_CALENDAR_PERIODS, render
 from monitor.web.page.panel import Panel
-from monitor.web.page.periods import check_order, report_for_period
+from monitor.web.page.periods import report_for_period
 
 __all__ = ["render_file", "render_page", "report_for_period"]
 
@@ -30,7 +30,6 @@ def render_page(
 
     With `follow`, it reloads itself.
     """
-    check_order(start, end)
     ranked = worst_first(report)
     names = [name for name, _ in ranked[:DRAWN_WHEN_SERVED]] if stream is None else [stream]
     panels = _panels(report, histories_of, [name for name in names if name in report.streams])

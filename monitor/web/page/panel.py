@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from monitor.report.document import Report, StreamReport
 from monitor.report.scores import Summary
-from monitor.stats.scores import summarise
+from monitor.stats.scores import summarise_all
 from monitor.sums.periods import BASELINE_LAG_STEPS, WINDOW_STEPS, Period
 from monitor.sums.series import Series
 from monitor.web.page.periods import Past
@@ -25,7 +25,8 @@ class View(NamedTuple):
 
 class Panel:
     def __init__(self, report: Report, name: str, history: Series) -> None:
-        self.name, self.stream = name, report.streams[name]
+        self.name = name
+        self.stream = report.streams[name]
         self.past = Past(self.stream, history)
         self.has_times = _has_times(report, self.stream)
         self.named = self.past.named_periods() if self.has_times else {}
@@ -49,7 +50,7 @@ class Panel:
         self._add(self._view(name, self.named[name]), self._around(during) if during else self.past.whole)
 
     def show_period(self, start: datetime | None, end: datetime | None) -> None:
-        period = self.past.between(start, end).within(self.past.ripe)
+        period, _ = self.past.compared(start, end)
         self._add(
             self._view(next((name for name, named in self.named.items() if named == period), ""), period),
             self._around(period) if period.length else self.past.whole,
@@ -66,11 +67,10 @@ class Panel:
 
     def _view(self, name: str, period: Period) -> View:
         history, overall = self.past.history, self.stream.overall
-        summary = summarise(history, period)
+        summary, baseline = summarise_all([(history, period), (history, history.rolled_up.widened(period.baseline))])
         if summary.n == overall.n:
             scores = {"all": overall}  # an audit's is exact
         else:
-            baseline = summarise(history, period.baseline)
             scores = {"period": summary, **({"baseline": baseline} if summary.n and baseline.n else {}), "all": overall}
         return View(name, period, scores, reliability(history, period))
 

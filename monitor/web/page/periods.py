@@ -3,14 +3,13 @@
 from collections.abc import Callable
 from datetime import datetime
 
-import numpy as np
 from msgspec.structs import replace
 
-from monitor.errors import UsageError
 from monitor.instants import to_datetime, to_epoch_ms
 from monitor.report.document import Report, StreamReport
-from monitor.stats.deciles import count_drifting, decile_table
-from monitor.stats.scores import summarise
+from monitor.stats.batch import batches
+from monitor.stats.deciles import decile_tables, drifting_deciles
+from monitor.stats.scores import summarise_all
 from monitor.sums.periods import BASELINE_LAG_STEPS, Period
 from monitor.sums.series import HistoriesOf, Series
 from monitor.web.page.axes import month_start
@@ -20,7 +19,8 @@ class Past:
     """One stream's history, and how much of it may be judged."""
 
     def __init__(self, stream: StreamReport, history: Series) -> None:
-        self.stream, self.history = stream, history
+        self.stream = stream
+        self.history = history
         self.steps, sums = history.by_step()
         self.pairs = sums["pairs"]
         self.whole = Period(int(self.steps[0]), int(self.steps[-1]) + 1) if len(self.steps) else Period(0, 0)
@@ -32,7 +32,12 @@ class Past:
         step_ms = self.history.step_ms
         first = to_epoch_ms(start) // step_ms if start else self.whole.start
         period = Period(first, -(-to_epoch_ms(end) // step_ms) if end else self.whole.stop).within(self.whole)
-        return Period(*self.history.rolled_up.widened(*period)) if period.length else period
+        return self.history.rolled_up.widened(period)
+
+    def compared(self, start: datetime | None, end: datetime | None) -> tuple[Period, Period]:
+        """The ripe steps in a stretch of time, and their baseline."""
+        period = self.between(start, end).within(self.ripe)
+        return period, self.history.rolled_up.widened(period.baseline)
 
     def time_of(self, step: int) -> datetime:
         return to_datetime(step * self.history.step_ms)
@@ -72,11 +77,6 @@ _CALENDAR: dict[int, Callable[[datetime], str]] = {
 }
 
 
-def check_order(start: datetime | None, end: datetime | None) -> None:
-    if start and end and end <= start:
-        raise UsageError("start must be before end")
-
-
 def report_for_period(
     report: Report, histories_of: HistoriesOf, start: datetime | None, end: datetime | None
 ) -> Report:
@@ -84,20 +84,15 @@ def report_for_period(
 
     Everything else, such as states, verdicts and counts, still describes the present.
     """
-    check_order(start, end)
-    if start is None and end is None:
-        return report
     streams = {}
-    for (name, stream), history in zip(report.streams.items(), histories_of(list(report.streams)), strict=True):
-        past = Past(stream, history)
-        period = past.between(start, end).within(past.ripe)
-        baseline = Period(*past.history.rolled_up.widened(*period.baseline)) if period.length else period
-        deciles = decile_table(past.history, period, baseline)
-        streams[name] = replace(
-            stream,
-            window=summarise(past.history, period),
-            baseline=summarise(past.history, baseline),
-            deciles=deciles,
-            drifting_deciles=count_drifting(np.array([row.z for row in deciles], float), report.drift_z),
-        )
+    histories = zip(report.streams, histories_of(list(report.streams)), strict=True)
+    for batch in batches(histories, lambda named: len(named[1].cells)):
+        chosen = [(history, *Past(report.streams[name], history).compared(start, end)) for name, history in batch]
+        windows = summarise_all((history, period) for history, period, _ in chosen)
+        baselines = summarise_all((history, baseline) for history, _, baseline in chosen)
+        for (name, _), window, baseline, deciles in zip(batch, windows, baselines, decile_tables(chosen), strict=True):
+            drifting = drifting_deciles(deciles, report.drift_z)
+            streams[name] = replace(
+                report.streams[name], window=window, baseline=baseline, deciles=deciles, drifting_deciles=drifting
+            )
     return replace(report, streams=streams)

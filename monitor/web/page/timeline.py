@@ -1,7 +1,6 @@
 """A stream over time: its scores and z by decile, with changes, incidents and promotions on the same axis."""
 
 import math
-from collections.abc import Callable
 from datetime import datetime
 from itertools import groupby
 from typing import NamedTuple
@@ -12,10 +11,9 @@ from monitor.instants import to_epoch_ms
 from monitor.report.calibration import Promotion
 from monitor.report.cause import Change
 from monitor.report.drift import Incident
-from monitor.report.scores import Summary
 from monitor.report.wording import moment, number
 from monitor.stats.deciles import z_by_window
-from monitor.stats.scores import summarise
+from monitor.stats.scores import summarise_all
 from monitor.sums.periods import WINDOW_STEPS, Period
 from monitor.web.page.axes import Axis, Point, path, time_axis, value_axis
 from monitor.web.page.periods import Past
@@ -34,18 +32,13 @@ FULL_COLOUR_Z = 5.0
 MOST_CHANGE_LINES = 8
 
 
-class Column(NamedTuple):
-    period: Period
-    summary: Summary
-
-
-class Series(NamedTuple):
+class Line(NamedTuple):
     css: str
     runs: list[list[Point]]
     band: str = ""
 
     @property
-    def line(self) -> str:
+    def stroke(self) -> str:
         return "".join(map(path, self.runs))
 
     @property
@@ -56,7 +49,7 @@ class Series(NamedTuple):
 
 class Chart(NamedTuple):
     axis: Axis
-    series: list[Series]
+    lines: list[Line]
     description: str
 
 
@@ -75,13 +68,14 @@ class Cell(NamedTuple):
 
 class Timeline:
     def __init__(self, past: Past, shown: Period) -> None:
-        self.past, shown = past, _without_strays(past, shown)
+        self.past = past
+        shown = _without_strays(past, shown)
         self._step_ms = past.history.step_ms
         self.axis = time_axis(shown.start * self._step_ms, shown.stop * self._step_ms)
         judged = shown.within(past.ripe)
         self.unripe = self.span(Period(judged.stop, shown.stop)) if judged.stop < shown.stop else None
         self.column_steps, periods = _column_periods(past, judged)
-        self.columns = [Column(period, summarise(past.history, period)) for period in periods]
+        self.columns = dict(zip(periods, summarise_all((past.history, period) for period in periods), strict=True))
 
     def span(self, period: Period) -> Span:
         left, right = (self.axis.x(step * self._step_ms) for step in period)
@@ -113,46 +107,32 @@ class Timeline:
         return [(x, entry) for x, entry in placed if x is not None]
 
     def brier(self) -> Chart | None:
-        scores: dict[str, Callable[[Summary], float | None]] = {
-            "raw": lambda summary: summary.brier,
-            "served": lambda summary: summary.calibrated_brier,
-        }
-        values = [value for score in scores.values() for c in self.columns if (value := score(c.summary)) is not None]
-        if not values:
+        raw, served = self._scores("brier"), self._scores("calibrated_brier")
+        if not raw:
             return None
-        axis = value_axis(values)
-        series = [Series(css, runs) for css, score in reversed(scores.items()) if (runs := self._runs(score, axis))]
-        return Chart(axis, series, self._describe("Brier score", scores["raw"], 4))
+        axis = value_axis([*raw.values(), *served.values()])
+        lines = [Line(css, self._runs(values, axis)) for css, values in (("served", served), ("raw", raw)) if values]
+        return Chart(axis, lines, self._describe("Brier score", raw, 4))
 
     def coefficient(self, name: str, ideal: float) -> Chart | None:
         """The slope or the intercept, in a band of its 95% interval."""
-
-        def bound(errors: float) -> Callable[[Summary], float | None]:
-            def of(summary: Summary) -> float | None:
-                value: float | None = getattr(summary, name)
-                return None if value is None else value + errors * (getattr(summary, f"{name}_se") or 0)
-
-            return of
-
-        estimates = [(getattr(c.summary, name), getattr(c.summary, f"{name}_se") or 0) for c in self.columns]
-        known = np.array([estimate for estimate in estimates if estimate[0] is not None])
-        if not len(known):
+        values, errors = self._scores(name), self._scores(f"{name}_se")
+        if not values:
             return None
-        values, errors = known.T
-        usual = float(np.median(errors))
-        axis = value_axis([*values[errors <= NOISY * usual], ideal - Z_95 * usual, ideal + Z_95 * usual])
-        edges = zip(self._runs(bound(Z_95), axis), self._runs(bound(-Z_95), axis), strict=True)
-        band = "".join(path(upper + lower[::-1]) + "z" for upper, lower in edges)
-        line = self._runs(bound(0), axis)
-        return Chart(axis, [Series("raw", line, band)], self._describe(name.capitalize(), bound(0), 2))
+        usual = float(np.median(list(errors.values())))
+        precise = [value for period, value in values.items() if errors[period] <= NOISY * usual]
+        axis = value_axis([*precise, ideal - Z_95 * usual, ideal + Z_95 * usual])
+        edges = ({period: value + z * errors[period] for period, value in values.items()} for z in (Z_95, -Z_95))
+        runs = zip(*(self._runs(edge, axis) for edge in edges), strict=True)
+        band = "".join(path(upper + lower[::-1]) + "z" for upper, lower in runs)
+        return Chart(axis, [Line("raw", self._runs(values, axis), band)], self._describe(name.capitalize(), values, 2))
 
     def z_cells(self, limit: float) -> list[Cell]:
         """z as it stood at the end of each column: the window that ends there, against its baseline."""
         cells = []
-        periods = [period for period, _ in self.columns]
-        windows = [Period(min(start, stop - WINDOW_STEPS), stop) for start, stop in periods]
+        windows = [Period(min(start, stop - WINDOW_STEPS), stop) for start, stop in self.columns]
         by_window = z_by_window(self.past.history, [(window, window.baseline) for window in windows])
-        for period, by_decile in zip(periods, by_window, strict=True):
+        for period, by_decile in zip(self.columns, by_window, strict=True):
             span, until = self.span(period), self.past.time_of(period.stop)
             for decile, z in enumerate(by_decile.tolist()):
                 if math.isfinite(size := abs(z)):
@@ -160,19 +140,19 @@ class Timeline:
                     cells.append(Cell(span, decile, z, round(strength, 2), until))
         return cells
 
-    def _runs(self, value_of: Callable[[Summary], float | None], axis: Axis) -> list[list[Point]]:
-        """Points of adjacent columns. A line breaks where the stream was silent or the value is undefined."""
-        known = [(period, value) for period, summary in self.columns if (value := value_of(summary)) is not None]
-        runs = groupby(enumerate(known), lambda item: item[1][0].stop - item[0] * self.column_steps)
-        return [
-            [(self.axis.x(sum(period) / 2 * self._step_ms), axis.y(value)) for _, (period, value) in run]
-            for _, run in runs
-        ]
+    def _scores(self, name: str) -> dict[Period, float]:
+        """A field of the summaries, for the columns in which it is defined."""
+        return {column: value for column, each in self.columns.items() if (value := getattr(each, name)) is not None}
 
-    def _describe(self, name: str, value_of: Callable[[Summary], float | None], digits: int) -> str:
+    def _runs(self, values: dict[Period, float], axis: Axis) -> list[list[Point]]:
+        """Points of adjacent columns. A line breaks where the stream was silent or the value is undefined."""
+        runs = groupby(enumerate(values), lambda item: item[1].stop - item[0] * self.column_steps)
+        return [[(self.axis.x(sum(p) / 2 * self._step_ms), axis.y(values[p])) for _, p in run] for _, run in runs]
+
+    def _describe(self, name: str, values: dict[Period, float], digits: int) -> str:
         first, last = (
-            f"{number(value_of(summary), digits)} from {moment(self.past.time_of(period.start))}"
-            for period, summary in (self.columns[0], self.columns[-1])
+            f"{number(values.get(period), digits)} from {moment(self.past.time_of(period.start))}"
+            for period in (min(self.columns), max(self.columns))
         )
         return f"{name} over time: first {first}, last {last}."
 
