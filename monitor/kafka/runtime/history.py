@@ -88,11 +88,10 @@ class HistoryIndex:
         self, stream: str, series: Series, blocks: list[Period], patch_steps: set[int] | None
     ) -> Iterator[tuple[bytes, bytes | None]]:
         """The keys and values that publish these blocks and then the patch. None deletes a record, or the patch."""
-        parts = self._entries_of(stream).keys() - {_PATCH} if blocks else set()
-        for step in map(int, parts):
-            if any(block.start < step < block.stop for block in blocks):  # format 1 wrote it
-                yield _key(step, stream), None
+        known = self._entries_of(stream) if blocks else {}
         for block in blocks:
+            # Only format 1 had keys within a block.
+            yield from ((_key(step, stream), None) for step in range(block.start + 1, block.stop) if str(step) in known)
             steps = series.steps.periods(*block)[0]
             yield _key(block.start, stream), _packed(series, steps, block.start) if len(steps) else None
         patch = None if patch_steps is None else _packed(series, np.array(sorted(patch_steps), np.int64), 0)
