@@ -146,7 +146,7 @@ class Benchmark:
             if len(shapes) > 1:
                 family = partial(worlds.tuning_world, drift="slope halves")
                 streams += [family(volume, seed).until(worlds.CHANGE_DAY + 14) for seed in self.seeds(4 * BUSY_STREAMS)]
-            delays = 24 * np.array(list(filter(None, (product.delay(w, worlds.CHANGE_DAY - 35) for w in streams))))
+            delays = 24 * np.array(list(filter(None, map(product.delay, streams))))
             pages = [product.false_pages(quiet[seed % len(quiet)](volume, seed)) for seed in self.seeds(BUSY_STREAMS)]
             median = against(np.median(delays), hours) if hours else f"{np.median(delays):.2f}"
             cells = median, f"{delays.max():.1f}", describe_rate(np.sum(pages, axis=0))

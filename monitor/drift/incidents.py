@@ -7,20 +7,44 @@ step, around the incidents already published, which are never retracted.
 import math
 from datetime import datetime
 
-import numpy as np
 from msgspec import Struct
 
-from monitor.drift import looks
-from monitor.drift.alarms import Alarm, Alarms, Excursion
 from monitor.drift.assessment import Assessment, assess
+from monitor.drift.decile_rule import DecileRule
+from monitor.drift.detector import Alarm, Detector
+from monitor.drift.looks import BUSY_PAIRS, Looks, slot_counts
+from monitor.drift.recovery import RecoveryTest
 from monitor.drift.ripeness import Ripener, Ripeness
+from monitor.drift.running import DAWN, REACH, RunningSums
+from monitor.drift.sequential import SequentialRule
+from monitor.drift.shift import describe
 from monitor.instants import to_datetime
 from monitor.report.drift import Incident
+from monitor.report.wording import plural
 from monitor.settings import Settings
 from monitor.sums.history import SLOTS_PER_STEP, History
-from monitor.sums.periods import WINDOW_STEPS
+from monitor.sums.periods import WINDOW_STEPS, Period
+from monitor.sums.series import Series
 
-LATE_SHARE = 0.02  # steps are judged again once late outcomes have added this share to one of them
+
+def detectors_for(settings: Settings, ripener: Ripener) -> list[Detector]:
+    """The detectors of each `drift.rule`. The earliest alarm of any of them pages."""
+    rules: dict[str, list[Detector]] = {
+        "sequential": [SequentialRule(), Looks(ripener.is_short)],
+        "deciles": [DecileRule(settings.drift.z)],
+    }
+    return rules[settings.drift.rule]
+
+
+class Excursion(Struct, kw_only=True):
+    """A run of steps that were not normal. It has no incident where the change was a repair, or a bare `accept`."""
+
+    onset: int
+    paged: int
+    incident: Incident | None = None
+    resumed: int | None = None  # the first step that belongs to the baseline again
+    ended: int | None = None  # the step at which that was known
+    is_fresh_start: bool = False  # steps from before the excursion have left the baseline
 
 
 class TrackerState(Struct, kw_only=True):
@@ -34,7 +58,8 @@ class IncidentTracker:
         self._settings = settings
         self._state = saved or TrackerState()
         self.ripener = Ripener(settings.join)
-        self._alarms = Alarms(settings.drift, self.ripener.is_short)
+        self._detectors = detectors_for(settings, self.ripener)
+        self._sums: RunningSums | None = None
         self._looked_at: tuple[int, int] | None = None
         self._ripened_in: int | None = None  # the step of the clock when ripeness was last worked out
         self.ripeness = Ripeness()
@@ -63,7 +88,7 @@ class IncidentTracker:
     @property
     def nbytes(self) -> int:
         """Of the running sums, which are held but not saved."""
-        return self._alarms.series.nbytes
+        return self._sums.nbytes if self._sums else 0
 
     def saved(self) -> TrackerState:
         return self._state
@@ -114,9 +139,10 @@ class IncidentTracker:
 
     def assess(self, history: History, now_ms: int) -> Assessment:
         judged = self._state.judged_until
-        if judged is not None:
-            self._alarms.load(history, self._state.excursions, judged, judged)
-        lacks = self._alarms.lacks(history)
+        sums = RunningSums(history) if judged is None else self._read(history, self._state.excursions, judged, judged)
+        counts = min(filter(None, (detector.lacks(sums) for detector in self._detectors)))
+        things = zip(counts, ("more ripe step", "more pair"), strict=True)
+        lacks = " and ".join(plural(count, thing) for count, thing in things if count > 0) or None
         return assess(history, now_ms, self.ripeness, self._settings, self._open_excursion() is not None, lacks)
 
     def _first_to_judge(self, history: History, changed_from: int | None) -> int | None:
@@ -125,18 +151,34 @@ class IncidentTracker:
             return state.judged_until
         earliest = changed_from if state.changed_from is None else min(changed_from, state.changed_from)
         earliest = max(earliest, history.rolled_up.until)
-        if not self._alarms.has_grown(history, earliest, state.judged_until, LATE_SHARE):
+        if self._sums and not self._sums.has_grown(earliest, state.judged_until):
             state.changed_from = earliest
             return state.judged_until
         state.changed_from = None
-        self._alarms.forget_from(earliest)
+        self._sums = None
         self.ripener.relearn_wait()
         return earliest
 
     def _open_excursion(self) -> Excursion | None:
         return next((excursion for excursion in self._state.excursions[-1:] if excursion.ended is None), None)
 
+    def _read(self, history: History, excursions: list[Excursion], first: int, stop: int) -> RunningSums:
+        """Sums for judging steps [first, stop) after these excursions. The last ones are reused where they serve."""
+        left_out = [Period(DAWN, history.rolled_up.until)]
+        earliest_onset = DAWN
+        for each in excursions:
+            if each.resumed is None or each.ended is None:
+                first = each.onset
+            else:
+                left_out.append(Period(DAWN if each.is_fresh_start else each.onset, each.resumed))
+                earliest_onset = each.ended + 1
+        sums = self._sums
+        if not sums or sums.left_out != left_out or first < sums.first or sums.row(first) > 1.5 * REACH:
+            sums = self._sums = RunningSums(history, first, left_out, earliest_onset)
+        return sums.read_until(stop)
+
     def _judge(self, history: History, now_ms: int, position: int, stop: int) -> None:
+        """Go through steps [position, stop), one stretch between known excursions at a time."""
         excursions = self._state.excursions
         while position < stop:
             begun = sum(excursion.onset <= position for excursion in excursions)
@@ -144,59 +186,80 @@ class IncidentTracker:
             if last and last.ended is not None and position <= last.ended:
                 position = last.ended + 1
                 continue
-            is_bounded = begun < len(excursions) and excursions[begun].onset <= stop
-            until = excursions[begun].onset if is_bounded else stop
-            self._alarms.load(history, excursions[:begun], position, until)
+            until = min([stop, *(later.onset for later in excursions[begun:])])
+            sums = self._read(history, excursions[:begun], position, until)
             if last and last.ended is None:
-                if self._alarms.find_recovery(history, last, position):
-                    assert last.incident and last.ended is not None
-                    self._end(last.incident, self._known_at(history, last.ended + 1, now_ms), by_accept=False)
+                if self._follow(last, sums, position, until, now_ms):
                     continue
                 if begun < len(excursions):  # a backfill has found the drift that was already published
                     del excursions[begun - 1]
-            elif alarm := self._alarms.find_alarm(history, position):
-                excursions.insert(begun, excursion := self._excursion_of(history, alarm, now_ms))
+            elif excursion := self._find_excursion(sums, position, until, now_ms):
+                excursions.insert(begun, excursion)
                 position = excursion.paged
                 continue
             position = until
 
+    def _follow(self, excursion: Excursion, sums: RunningSums, first: int, stop: int, now_ms: int) -> bool:
+        """Measure an open incident afresh. Returns whether steps [first, stop) show it to be over, and then ends it."""
+        incident = excursion.incident
+        onset = sums.row(excursion.onset)
+        if not incident or not onset:  # a rename has merged its baseline away, so only `accept` can end it
+            return False
+        after_page = sums.row(excursion.paged + 1)
+        recovery = RecoveryTest().find(sums, onset, after_page, range(max(sums.row(first), after_page), sums.row(stop)))
+        drifted_until = recovery.drifted_until if recovery else sums.row(stop)
+        if recovery or drifted_until > after_page:
+            # Only part of the onset's step may have drifted, so it is left out where there are others.
+            drifted = sums.between(min(onset + 1, drifted_until - 1), drifted_until)
+            incident.kind, incident.size_points = describe(sums.baseline(onset), drifted, sums.logits)
+        if recovery:
+            excursion.resumed = int(sums.steps[recovery.first_row])
+            excursion.ended = int(sums.steps[recovery.row])
+            excursion.is_fresh_start = not recovery.is_complete
+            self._end(incident, self._known_at(sums.series, excursion.ended + 1, now_ms), by_accept=False)
+        return recovery is not None
+
     def _look_ahead(self, history: History, now_ms: int, first: int) -> None:
-        """Look at the ripe slots of the first step that is not settled."""
+        """Judge the ripe slots of the first step that is not settled, if the stream is busy."""
         clock_slot = math.floor(self.ripener.clock * SLOTS_PER_STEP)
-        if self._looked_at == (first, clock_slot) or self._settings.drift.rule != "sequential":
+        excursions = self._state.excursions
+        if self._looked_at == (first, clock_slot) or any(e.ended is None or e.onset >= first for e in excursions[-1:]):
             return
         self._looked_at = first, clock_slot
-        steps, sums = history.by_step(first - 1)
-        excursions = self._state.excursions
-        if len(steps) < 2 or sums["n"][:2].max() < looks.BUSY_PAIRS or self._open_excursion():
-            return
-        if excursions and excursions[-1].onset >= first:
+        steps, totals = history.by_step(first - 1)
+        if len(steps) < 2 or totals["n"][:2].max() < BUSY_PAIRS:
             return
         step = int(steps[1])
-        n, positives, _, emitted = looks.slot_counts(history, step * SLOTS_PER_STEP, SLOTS_PER_STEP)
+        n, positives, _, emitted = slot_counts(history, step * SLOTS_PER_STEP, SLOTS_PER_STEP)
         slots = min(self.ripener.ripe_slots(step, n, emitted, positives), SLOTS_PER_STEP - 1)
-        if slots > 0 and np.any(n[:slots]):
-            self._alarms.load(history, excursions, first, first)
-            if alarm := self._alarms.look_ahead(history, step, slots):
-                excursions.append(self._excursion_of(history, alarm, now_ms))
+        if slots > 0 and n[:slots].any():
+            sums = self._read(history, excursions, first, first)
+            if excursion := self._find_excursion(sums, first, (step * SLOTS_PER_STEP + slots) / SLOTS_PER_STEP, now_ms):
+                excursions.append(excursion)
 
-    def _excursion_of(self, history: History, alarm: Alarm, now_ms: int) -> Excursion:
+    def _find_excursion(self, sums: RunningSums, first: int, until: float, now_ms: int) -> Excursion | None:
+        """The one that the detectors' earliest alarm begins."""
+        alarm: Alarm | None = None
+        for detector in self._detectors:
+            alarm = detector.find_alarm(sums, first, alarm.until if alarm else until) or alarm
+        if not alarm:
+            return None
         onset, paged = math.floor(alarm.onset), math.ceil(alarm.until) - 1
         if alarm.is_repair:
             return Excursion(onset=onset, paged=paged, resumed=onset + 1, ended=paged, is_fresh_start=True)
         incident = Incident(
             number=0,
-            paged_at=self._known_at(history, alarm.until, now_ms),
-            onset=to_datetime(round(alarm.onset * history.step_ms)),
+            paged_at=self._known_at(sums.series, alarm.until, now_ms),
+            onset=to_datetime(round(alarm.onset * sums.series.step_ms)),
             kind=alarm.kind,
             size_points=alarm.size_points,
         )
         return Excursion(onset=onset, paged=paged, incident=incident)
 
-    def _known_at(self, history: History, until: float, now_ms: int) -> datetime:
+    def _known_at(self, series: Series, until: float, now_ms: int) -> datetime:
         """When the forecasts made before `until` were ripe. It is the data's time, so a replay gives the same."""
         wait = math.floor(self.ripener.wait_steps or 0)
-        return to_datetime(min(now_ms, round((until + wait) * history.step_ms)))
+        return to_datetime(min(now_ms, round((until + wait) * series.step_ms)))
 
     @staticmethod
     def _end(incident: Incident, at: datetime, *, by_accept: bool) -> Incident:

@@ -1,158 +1,141 @@
-"""Looks within a step, so that a busy stream pages in hours or minutes.
+"""Looks within a step, so that a busy stream pages in hours or minutes."""
 
-Part of a day is not like a whole one: nights differ from noons, and a day's shock has not yet averaged out. So each
-trailing window of slots is judged against how far the same window wandered in earlier steps.
-"""
-
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from monitor.arrays import Floats, Ints, Mask
-from monitor.drift.detector import irrelevant_variance
-from monitor.stats.contrast import PAIRS, RESIDUAL, TINY, rate_of, shapes_of
-from monitor.sums.bins import BANDS
+from monitor.drift.detector import Alarm, null_variance
+from monitor.drift.running import DAWN, RunningSums
+from monitor.drift.shift import describe, is_repair
+from monitor.stats import contrast, noise
+from monitor.stats.contrast import TINY, Contrast
+from monitor.sums.bins import BAND_OF_BIN, BANDS
 from monitor.sums.history import SLOTS_PER_STEP, History
 from monitor.sums.series import effective_share
 
 BUSY_PAIRS = 500  # in a step; with fewer, part of a step says too little
-WINDOWS: Ints = np.array([2, 4, 8, 16, 32, 64])  # in slots: 20 minutes to 11 hours of a day
-PAST_STEPS = 28
-WARM_UP_STEPS = 4  # the first is the baseline of the second, so three show how far windows wander
-CHANCE_ERRORS = 6.0  # sampling noise passes this less than once in a century of looks
-# Where windows wander by more than chance, a few weeks say little about how far they can go, and a few days less.
-WANDER_ERRORS = 15.0
-UNSEEN_WANDER = 0.2  # a mean squared score passes 1 by this much through chance alone
-WANDER_DOUBT = 20.0  # more errors, divided by the steps seen
-PEAK_FACTOR = 2.0  # times a peak that comes every day, such as one bad hour
-LOGITS: Floats = np.arange(BANDS) - BANDS / 2 + 0.5
-
-_LEAD = int(WINDOWS[-1])  # slots of the step before that a window can reach
-_STARTS: Ints = np.arange(_LEAD + 1, _LEAD + SLOTS_PER_STEP + 1) - WINDOWS[:, None]
+_WINDOWS: Ints = np.array([2, 4, 8, 16, 32, 64])  # in slots: 20 minutes to 11 hours of a day
+_ENDS: Ints = np.arange(SLOTS_PER_STEP) + 1 + _WINDOWS[-1]  # of a step's windows, from where the first can begin
+_BLOCK_SLOTS = 4  # noise is modelled on blocks of this many, so that its longest wavelets span two steps
+_WINDOW_BLOCKS: Ints = np.maximum(_WINDOWS // _BLOCK_SLOTS, 1)
+_SLOT_BAND_OF_BAND = BAND_OF_BIN[np.unique(contrast.BAND_OF_BIN, return_index=True)[1]]
 
 
-class Detection(NamedTuple):
-    onset_slot: int
-    slot: int  # the last of the window that paged
-    before: Floats  # (3, bands) sums
-    after: Floats
-
-
-class _Seen(NamedTuple):
-    sums: Floats
-    spread: Floats | None  # (3, windows, shapes): mean squared score beyond chance, mean precision, peak squared score
-
-
+@dataclass
 class Looks:
-    """Give it each busy step in order, whole or as far as it is ripe."""
+    """After each slot of a busy step, compares every trailing window of slots with the few steps before.
 
-    def __init__(self) -> None:
-        self._seen: dict[int, _Seen] = {}
+    It pages when Σ shift² / (chance_errors² × null variance + shock_errors² × variance of shocks) passes 1 over the
+    shapes. Nights differ from noons, so the shocks are those that `noise` finds in the slots of the last `past_steps`.
 
-    @property
-    def is_warm(self) -> bool:
-        return len(self._seen) >= WARM_UP_STEPS
+    >>> from simulation.histories import from_events
+    >>> at = np.arange(30_000) / 5000
+    >>> series = from_events(at, 0.75, y=np.arange(30_000) % 4 < np.where(at < 5.5, 3, 1))
+    >>> round(24 * 60 * (Looks().find_alarm(RunningSums(series).read_until(6), 0, 6).until - 5.5))  # minutes
+    20
+    """
 
-    def keep(self, start: float, stop: float) -> None:
-        self._seen = {step: seen for step, seen in self._seen.items() if start <= step < stop}
+    is_short: Callable[[Floats, Floats], Mask] = np.less  # whether these pairs are too few for these forecasts
+    chance_errors: float = 6.0
+    shock_errors: float = 20.0  # a few weeks say little about how far shocks can go
+    baseline_steps: int = 4  # shocks that last longer are in the baseline too, and cancel
+    past_steps: int = 28
+    warm_up_steps: int = 3  # besides the first, which has no baseline
+    rest_steps: int = 7  # the warm-up after an excursion: what comes back every week is a shock
+    _scores: dict[int, Floats] = field(default_factory=dict, init=False)  # (blocks, SHAPES) by step
 
-    def look(
-        self,
-        history: History,
-        step: int,
-        slots: int,
-        design_effect: float,
-        is_short: Callable[[Floats, Floats], Mask],
-    ) -> Detection | None:
-        """The first page among the first so many slots of `step`. A whole step is remembered."""
-        sums = _slot_sums(history, step)
-        if not sums[_LEAD:].any():
+    def lacks(self, sums: RunningSums) -> tuple[int, int] | None:
+        is_busy = isinstance(sums.series, History) and len(sums.series.slots) and any(sums.pairs[-1:] >= BUSY_PAIRS)
+        return (self._warm_up(sums) - len(_busy_steps(sums)), 0) if is_busy else None
+
+    def find_alarm(self, sums: RunningSums, first: int, until: float) -> Alarm | None:
+        history = sums.series
+        if not isinstance(history, History) or not len(history.slots) or not len(busy := _busy_steps(sums)):
             return None
-        spread, detection = None, None
-        if self._seen:
-            baseline = np.array([seen.sums for seen in self._seen.values()]).sum(axis=0)
-            squares, precision = _score_windows(baseline, sums, design_effect)
-            beyond_chance = squares - (precision > 1)
-            spread = np.array([beyond_chance.mean(axis=0), precision.mean(axis=0), squares.max(axis=0)])
-            if self.is_warm and spread[2].sum(axis=-1).max() > CHANCE_ERRORS**2:
-                pairs, _, _, emitted = slot_counts(history, step * SLOTS_PER_STEP - _LEAD, len(sums))
-                # Shapes add up less than fully: in a thin window, one surprise shows in all three.
-                reach = ((squares / self._limits(precision)) ** 2).sum(axis=-1)
-                reach[is_short(_trailing(pairs), _trailing(emitted)).T] = 0
-                detection = _first_detection(reach[:slots], step, baseline, sums)
-        if slots == SLOTS_PER_STEP:
-            self._seen[step] = _Seen(sums[_LEAD:].sum(axis=0), spread)
-            if len(self._seen) > PAST_STEPS:
-                del self._seen[next(iter(self._seen))]
-        return detection
+        past = busy[busy < first][-self.past_steps :].tolist()
+        self._scores = {step: self._scores[step] for step in past if step in self._scores}
+        # After a restart, the past steps are scored again from the slots that are still kept.
+        unscored = max([history.slots.periods()[0][0] // SLOTS_PER_STEP, *(step + 1 for step in self._scores)])
+        steps = [step for step in past + busy[(busy >= first) & (busy + 1 <= until)].tolist() if step >= unscored]
+        steps += [int(until // 1)] if until % 1 else []
+        for start in range(0, len(steps), self.past_steps):
+            for step, is_near, shocks in self._screen(sums, history, np.array(steps[start : start + self.past_steps])):
+                if step >= first and (alarm := self._test(sums, history, step, is_near, shocks)):
+                    return alarm if alarm.until <= until else None
+        return None
 
-    def _limits(self, precision: Floats) -> Floats:
-        past = [seen.spread for seen in self._seen.values() if seen.spread is not None]
-        beyond_chance, usual_precision, peak = np.mean(past, axis=0)
-        wandering = np.maximum(beyond_chance - UNSEEN_WANDER, 0)
-        # In squared logits. A shock that moves the long windows, where it is easier to see, moves the short ones too.
-        wander = np.maximum.accumulate((wandering / (usual_precision + TINY))[::-1])[::-1]
-        sharing = 1 + wandering[-1]  # shared outcomes widen short windows as much as the longest
-        limits = CHANCE_ERRORS**2 * sharing + (WANDER_ERRORS + WANDER_DOUBT / len(past)) ** 2 * wander * precision
-        widest: Floats = np.maximum(limits, PEAK_FACTOR**2 * peak)
-        return widest
+    def _warm_up(self, sums: RunningSums) -> int:
+        return self.warm_up_steps if sums.earliest_onset == DAWN else self.rest_steps
+
+    def _screen(self, sums: RunningSums, history: History, steps: Ints) -> Iterator[tuple[int, Mask, Floats]]:
+        """Remember these steps' noise. Yields those worth a test, with their (windows, slots) to test, and shocks."""
+        places, before, by_slot, logits = self._read_slots(sums, history, steps)
+        # Sums of the slots' scores cost far less than the windows' own contrasts. The last term is the information.
+        each = Contrast(before, by_slot, logits, usual_mix=True)
+        terms = np.vstack((each.shift.T, np.ones(len(before)))) / each.variance[:, 0] / history.design_effect
+        running = _running(terms, axis=1).take(places, axis=1)
+        blocks = np.diff(running[..., _WINDOWS[-1] :: _BLOCK_SLOTS])
+        usual = blocks[-1].mean(axis=1, keepdims=True)
+        scores = blocks[:-1] / np.sqrt(usual + (usual * noise.STEP_NOISE) ** 2 + TINY)
+        known = len(self._scores) + np.arange(len(steps))  # how many steps are scored before each
+        self._scores.update(zip(steps.tolist(), scores.transpose(1, 2, 0), strict=True))
+
+        windows = running[..., None, _ENDS] - running.take(_ENDS - _WINDOWS[:, None], axis=-1)
+        squares, information = windows[:-1] ** 2, windows[-1] + TINY
+        if (squares.sum(axis=0) > self.chance_errors**2 * information).any():
+            energy = noise.running_energy(np.concatenate(list(self._scores.values())))
+            runs = np.array([[np.maximum(known - self.past_steps, 0), known]]) * blocks.shape[-1]
+            shocks = self.shock_errors**2 * noise.expected_shocks(energy, runs, _WINDOW_BLOCKS)
+            is_near = np.einsum("stwe,tws->twe", squares, 1 / (self.chance_errors**2 + shocks)) > information
+            for index in np.flatnonzero(is_near.any(axis=(1, 2)) & (known >= self._warm_up(sums))):
+                yield int(steps[index]), is_near[index], shocks[index]
+
+    def _test(self, sums: RunningSums, history: History, step: int, is_near: Mask, shocks: Floats) -> Alarm | None:
+        [places], before, by_slot, logits = self._read_slots(sums, history, np.array([step]))
+        slot, window = is_near.T.nonzero()
+        edges = np.array([_ENDS[slot] - _WINDOWS[window], _ENDS[slot]])
+        [after] = np.diff(_running(by_slot)[places[edges]], axis=0)
+        change = Contrast(before[-1], after, logits)
+        unit = history.design_effect * change.variance + noise.STEP_NOISE**2 / _WINDOW_BLOCKS[window, None]
+        limit = self.chance_errors**2 * null_variance(change, history.design_effect) + shocks[window] * unit
+        first_slot = step * SLOTS_PER_STEP - _WINDOWS[-1]
+        [counts] = np.diff(_running(slot_counts(history, first_slot, _ENDS[-1]).T)[edges], axis=0)
+        reach = (change.shift**2 / limit).sum(axis=1) * ~self.is_short(counts[:, 0], counts[:, -1])
+        best = (reach * (slot == slot[(reach > 1).argmax()])).argmax()  # among the first windows that page
+        if reach[best] <= 1 or is_repair(before[-1], after[best], logits):
+            return None
+        onset, until = ((first_slot + edges[:, best]) / SLOTS_PER_STEP).tolist()
+        return Alarm(onset, until, *describe(before[-1], after[best], logits))
+
+    def _read_slots(self, sums: RunningSums, history: History, steps: Ints) -> tuple[Ints, Floats, Floats, Floats]:
+        """For the slots with forecasts: how many precede each (step, edge of a window), baselines, sums and logits."""
+        used, merged = np.unique(_SLOT_BAND_OF_BAND[sums.bands], return_inverse=True)
+        column = np.full(BANDS, len(used))  # one more for the bands that no baseline has
+        column[used] = np.arange(len(used))
+        edges = steps[:, None] * SLOTS_PER_STEP + np.arange(-_WINDOWS[-1], SLOTS_PER_STEP + 1)
+        slots, (n, positives, p, _) = history.slots.dense(column, edges[0, 0], edges[-1, -1])
+        all_steps, totals = history.by_step(steps[0] - 1, steps[-1] + 1)
+        step = all_steps.searchsorted(slots // SLOTS_PER_STEP)
+        share = effective_share(totals["n"], totals["squared_weight"])[step, None]
+        own = np.array([n, positives, positives - p])[..., : len(used)] * share
+        baselines = sums.baseline(sums.steps.searchsorted(all_steps), self.baseline_steps) @ np.eye(len(used))[merged]
+        before = baselines.swapaxes(0, 1).take(step, axis=1)
+        return slots.searchsorted(edges), before.swapaxes(0, 1), own.swapaxes(0, 1), used - BANDS / 2 + 0.5
 
 
 def slot_counts(history: History, first_slot: int, slots: int) -> Floats:
     """(fields, slots): the `slots` table over all bands."""
     slot, _, values = history.slots.rows(first_slot, first_slot + slots)
-    slot -= first_slot
-    return np.array([np.bincount(slot, field, slots) for field in values], np.float64)
+    return np.array([np.bincount(slot - first_slot, field, slots) for field in values], np.float64)
 
 
-def _slot_sums(history: History, step: int) -> Floats:
-    """(slots, 3, bands) for a step and the lead before it, scaled down to the information of the sample."""
-    first = step * SLOTS_PER_STEP - _LEAD
-    slot, band, (n, positives, p, _) = history.slots.rows(first, (step + 1) * SLOTS_PER_STEP)
-    _, totals = history.by_step(step, step + 1)
-    share = effective_share(totals["n"], totals["squared_weight"])[0]
-    sums, place = np.zeros((_LEAD + SLOTS_PER_STEP, 3, BANDS)), (slot - first) * (3 * BANDS) + band
-    for row, field in enumerate((n, positives, positives - p)):
-        sums.ravel()[place + row * BANDS] = field * share
-    return sums
+def _busy_steps(sums: RunningSums) -> Ints:
+    """Those since the last excursion that have enough pairs in themselves and before them."""
+    is_busy = np.minimum(sums.pairs, sums.pairs.cumsum() - sums.pairs) >= BUSY_PAIRS
+    return sums.steps.compress(is_busy & (sums.steps >= sums.earliest_onset))
 
 
-def _trailing(by_slot: Floats) -> Floats:
-    """(..., windows, slots of the step): sums over each trailing window."""
-    running = np.zeros((*by_slot.shape[:-1], by_slot.shape[-1] + 1))
-    by_slot.cumsum(axis=-1, out=running[..., 1:])
-    sums: Floats = running[..., None, _LEAD + 1 :] - running.take(_STARTS, axis=-1)
-    return sums
-
-
-def _score_windows(baseline: Floats, sums: Floats, design_effect: float) -> tuple[Floats, Floats]:
-    """(slots, windows, shapes): each window's squared score against the baseline, and its precision in logits."""
-    # A band that the baseline has hardly seen has no rate to differ from, and one with few events no known variance.
-    total = sums.sum(axis=0)
-    rate = rate_of(baseline + total, LOGITS)
-    spread, known = rate * (1 - rate), baseline[PAIRS]
-    known_information = known @ spread + TINY
-    weight = known * spread / known_information
-    basis = shapes_of(weight, LOGITS) * (known / (known + total[PAIRS] / 4 + TINY))
-    square = basis**2
-    excess = sums[:, RESIDUAL] - sums[:, PAIRS] * (baseline[RESIDUAL] / (known + TINY))
-    score, information = _trailing(basis @ excess.T), np.maximum(_trailing(square * spread @ sums[:, PAIRS].T), TINY)
-    gain = square @ (known * spread**2) / (known.sum() + TINY)
-    skew = np.abs(square * basis * (1 - 2 * rate)) @ weight
-    floor = irrelevant_variance(gain) + design_effect / known_information
-    squared = information**2
-    variance = design_effect * (information + skew[:, None, None] / 3 * np.abs(score))
-    variance += squared * floor[:, None, None] + 1
-    return (score**2 / variance).T, (squared / variance).T
-
-
-def _first_detection(reach: Floats, step: int, baseline: Floats, sums: Floats) -> Detection | None:
-    paging = np.flatnonzero((reach > 1).any(axis=1))
-    if not len(paging):
-        return None
-    slot = int(paging[0])
-    window = int(WINDOWS[reach[slot].argmax()])
-    after = sums[_LEAD + slot + 1 - window : _LEAD + slot + 1].sum(axis=0)
-    slot += step * SLOTS_PER_STEP
-    return Detection(slot + 1 - window, slot, baseline, after)
+def _running(values: Floats, axis: int = 0) -> Floats:
+    return np.insert(values.cumsum(axis), 0, 0, axis)

@@ -2,8 +2,11 @@
 
 A series of scores that would be independent with variance 1 is explained by a grid of models, each a shock of some
 strength that lasts some number of steps. The energy of its Haar wavelets at six scales gives each model a likelihood
-(Whittle's approximation), and what is asked of the series is then averaged over the models. A short history leaves
-slow shocks possible, so it makes for caution without any rule that says so.
+(Whittle's approximation), and what is asked of the series is then averaged over the models.
+
+>>> scores = np.random.default_rng(0).normal(size=(400, 2)) * [1, 3]  # the second has shocks of strength 8
+>>> expected_shocks(running_energy(scores), runs=np.array([[0, 400]]), steps=np.array([1])).round()
+array([[0., 8.]])
 """
 
 import numpy as np
@@ -15,34 +18,22 @@ STEP_NOISE = 0.03  # logits that any step is allowed to be off by; it bounds the
 MOST_WAVELETS = 100  # no scale counts for more than this, so the fine ones cannot outvote the slow ones
 OVERLAP_GAIN = 1.3  # a wavelet at every step carries this much more than wavelets laid end to end
 
-# Shocks mostly move the level. Slight ones are likelier than their share of the grid, and take years to rule out.
-QUIET_PRIOR = np.array([[0.2], [0.7], [0.7]])  # of no shocks at all: to the level, the tilt, the bend
-SLIGHT_STRENGTH, SLIGHT_WEIGHT = 0.3, 3.0
-_DURATION_PRIORS = {1: 0.35, 4: 0.3, 10: 0.2, 24: 0.15}
-LAYERED_PRIOR = 0.05
 _STRENGTHS = 2.0 ** np.arange(-5, 11)  # variance of the shock over that of one step's sampling noise
-
-_SHOCK_MODELS = [
-    (duration, strength, 0.0, prior * (SLIGHT_WEIGHT if strength < SLIGHT_STRENGTH else 1) / len(_STRENGTHS))
-    for duration, prior in _DURATION_PRIORS.items()
-    for strength in _STRENGTHS
-    if strength * duration > 0.2  # weaker ones are as good as none
+_MODELS = [
+    (1, 0.0, 0.0, 0.0),
+    *((duration, strength, 0.0, 0.25) for duration in (1, 4, 10, 24) for strength in _STRENGTHS),
+    # A slow shock beneath stronger ones that last a step, which would otherwise hide it.
+    *((duration, strength, 2 * strength, 0.05) for duration in (10, 24) for strength in _STRENGTHS[3:-1]),
 ]
-_LAYERED_MODELS = [  # a slow shock beneath stronger ones that last a step, which would otherwise hide it
-    (duration, strength, ratio * strength, LAYERED_PRIOR / len(_STRENGTHS))
-    for duration in (10, 24)
-    for strength in _STRENGTHS[3:-1]
-    for ratio in (1, 4)
-]
-DURATION, STRENGTH, ONE_STEP_STRENGTH, _PRIOR = np.array([(1, 0.0, 0.0, 0.0), *_SHOCK_MODELS, *_LAYERED_MODELS]).T
+DURATION, STRENGTH, ONE_STEP_STRENGTH, _PRIOR = np.array(_MODELS).T
 
 
 def log_prior(quiet: float | Floats) -> Floats:
     """Of each model, given the chance that there are no shocks at all."""
-    return np.log(np.where(STRENGTH > 0, (1 - quiet) * _PRIOR, quiet))
+    return np.log(np.where(STRENGTH > 0, (1 - quiet) * _PRIOR / len(_STRENGTHS), quiet))
 
 
-LOG_PRIOR = log_prior(QUIET_PRIOR)
+LOG_PRIOR = log_prior(0.5)
 
 
 def shock_variance(steps: Floats | Ints) -> Floats:
@@ -70,17 +61,14 @@ def running_energy(scores: Floats) -> Floats:
     return totals
 
 
-def log_likelihood(energy: Floats, runs: Ints, copies: float = 1.0) -> Floats:
-    """(..., series, models), from (runs, 2, ...) ranges [start, stop) of steps. The mean may jump between two runs.
-
-    `copies` is the number of independent series that the energy is the mean of.
-    """
+def log_likelihood(energy: Floats, runs: Ints) -> Floats:
+    """(..., series, models), from (runs, 2, ...) ranges [start, stop) of steps. The mean may jump between two runs."""
     total, count = np.zeros(()), np.zeros(())
     for begin, end in runs:
         skipped = np.minimum(np.add.outer(begin, 2 * SCALES - 1), end[..., None])
         total = total + energy[end] - energy[skipped, :, np.arange(len(SCALES))].swapaxes(-1, -2)
         count = count + end[..., None] - skipped
-    independent = copies * count * np.minimum(1, OVERLAP_GAIN / (2 * SCALES))
+    independent = count * np.minimum(1, OVERLAP_GAIN / (2 * SCALES))
     independent = (independent / (1 + independent / MOST_WAVELETS))[..., None, :]
     weighted = total * (independent / np.maximum(count, 1)[..., None, :])
     features = np.concatenate((np.broadcast_to(independent, weighted.shape), weighted), axis=-1)
@@ -88,9 +76,9 @@ def log_likelihood(energy: Floats, runs: Ints, copies: float = 1.0) -> Floats:
     return result
 
 
-def inflation(energy: Floats, cut: int, steps: Ints, prior: Floats = LOG_PRIOR, copies: float = 1.0) -> Floats:
-    """(..., series): the expected `shock_variance` for sums of so many steps, given all of a series' energy."""
-    logs = log_likelihood(energy, np.array([[0, cut], [cut, len(energy) - 1]]), copies) + prior
+def expected_shocks(energy: Floats, runs: Ints, steps: Ints) -> Floats:
+    """(..., len(steps), series): the posterior mean of `shock_variance(steps)`, given the runs of `log_likelihood`."""
+    logs = log_likelihood(energy, runs) + LOG_PRIOR
     weights = np.exp(logs - logs.max(axis=-1, keepdims=True))
-    result: Floats = shock_variance(steps) @ (weights / weights.sum(axis=-1, keepdims=True)).T
+    result: Floats = shock_variance(steps) @ (weights / weights.sum(axis=-1, keepdims=True)).mT
     return result

@@ -45,7 +45,7 @@ def test_late_outcomes_do_not_page():
 )
 def test_the_median_page_is_prompt(volume, shape, drift, days):
     streams = [worlds.own_world(volume, seed, shape, drift=drift, days=worlds.CHANGE_DAY + 30) for seed in range(11)]
-    assert np.median([product.delay(world, worlds.CHANGE_DAY - 30) or np.inf for world in streams]) <= days
+    assert np.median([product.delay(world) or np.inf for world in streams]) <= days
 
 
 @pytest.mark.skipif(not DATA.exists(), reason="the real forecasts are not here")
