@@ -60,6 +60,7 @@ def test_building_a_report_changes_nothing_that_is_stored():
     driver = Driver()
     for day in range(75):
         play_day(driver, day)
+    driver.pipeline.judge.streams["a"].tracker.incidents[0].advice = "out of date"
     before = list(driver.pipeline.judge.snapshot())
 
     judge = driver.pipeline.judge
