@@ -14,7 +14,9 @@ from monitor.calibration.table import Curve, load_calibrator, save_calibrator
 from monitor.cli.options import KAFKA, with_settings
 from monitor.cli.printing import json_option, plain, print_json, print_table
 from monitor.errors import CalmonError
-from monitor.kafka.admin.registry import ensure_registry, publish_event, read_registry
+from monitor.kafka.admin.registry import publish_event, read_registry
+from monitor.kafka.cluster.clients import connect
+from monitor.kafka.cluster.topics import create_missing, names
 from monitor.kafka.runtime.published import read_report
 from monitor.report.calibration import Promotion
 from monitor.settings import Settings
@@ -84,7 +86,7 @@ def show(settings: Settings, pool: str, version: int | None, save: Path | None, 
 def import_table(settings: Settings, pool: str, file: Path, promote: bool, by: str | None, as_json: bool) -> None:
     """Add {"raw": [...], "calibrated": [...]} as a new version. It is linear between its points."""
     table = load_calibrator(file)
-    if ensure_registry(settings):
+    if create_missing(connect(settings), settings, names(settings).calibrators):
         click.echo(f"No worker has run with --name {settings.name} yet: the table waits for the first.", err=True)
     curve = Curve.of_points(table.raw, table.calibrated)
     event = Event("import", _now_ms(), by or _login(), serve=promote, method="imported", curve=curve)

@@ -17,8 +17,8 @@ from monitor.cli.run import serving
 from monitor.cli.terminal import print_report
 from monitor.errors import CalmonError
 from monitor.kafka.admin.embedded import EmbeddedBroker
-from monitor.kafka.admin.transfer import create_inputs
 from monitor.kafka.cluster.clients import connect
+from monitor.kafka.cluster.topics import create_missing
 from monitor.kafka.cluster.writer import Writer
 from monitor.kafka.worker import Worker
 from monitor.logs import configure_logging
@@ -91,7 +91,7 @@ def command(
 @with_settings(*KAFKA, *TOPICS[:2])
 def feed(settings: Settings, seconds: float) -> None:
     """Play the demo's simulated story into a cluster. It makes dashboards and alerts move: not for production."""
-    create_inputs(settings, connect(settings))
+    create_missing(connect(settings), settings, settings.predictions, settings.outcomes)
     click.echo(story.INTRODUCTION)
     writer = Writer(settings)
     sent = 0

@@ -14,6 +14,7 @@ from monitor.files.backfill import records_in_order
 from monitor.files.log import Log
 from monitor.kafka.admin import transfer
 from monitor.kafka.cluster import clients
+from monitor.kafka.cluster.topics import create_missing
 from monitor.settings import Settings
 
 _NO_TOPIC = re.compile(r"^-$|[^A-Za-z0-9._-]|\.(csv|tsv|jsonl?|ndjson|parquet|gz)$", re.IGNORECASE)
@@ -44,7 +45,7 @@ def command(settings: Settings, file: Path, named: tuple[str, ...]) -> None:
         admin = clients.connect(settings)
         batches = records_in_order(log, is_backfill=True)
         first = next(batches)  # the whole log is checked before anything is created or sent
-        for topic in transfer.create_inputs(settings, admin):
+        for topic in create_missing(admin, settings, settings.predictions, settings.outcomes):
             click.echo(f"Created topic {topic}.")
         sent = transfer.send(settings, chain([first], batches))
         click.echo(

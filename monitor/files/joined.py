@@ -68,7 +68,7 @@ class JoinedLog:
                     "arrival": stamps[chosen],
                     "is_backfill": backfill[chosen],
                 }
-                others = self._others[side].of(objects, is_backfill)
+                others = self._others[side].of(objects, is_backfill) if decoded.may_have_other_fields else None
                 texts = self._texts(built, decoded, chosen) if side == "predictions" else {}
                 table = self._forecasts if side == "predictions" else self._outcomes
                 table.append(size, {**columns, **texts, "others": others})

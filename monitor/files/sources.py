@@ -8,7 +8,8 @@ import shutil
 import sys
 import zlib
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from contextlib import nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -69,17 +70,12 @@ class Source:
     soundness: str = str(SOUND)  # an expression that gives SOUND, BLANK or MALFORMED
     path: Path | None = None
     malformed_means: str = "extra_cells"
-    _by_plain_name: dict[str, list[str]] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        for name in self.columns:
-            self._by_plain_name.setdefault(plain_name(name), []).append(name)
 
     def find(self, name: str) -> Cell | None:
         """The column of that name, in any letter case or spacing, or the value at a dotted path inside one."""
         if name in self.columns:
             return self.columns[name]
-        alike = self._by_plain_name.get(plain_name(name), [])
+        alike = [column for column in self.columns if plain_name(column) == plain_name(name)]
         if len(alike) > 1:
             raise UsageError(f"{self.name}: {name} could be any of the columns {', '.join(alike)}; use --field")
         if alike:
@@ -125,12 +121,11 @@ def _local_file(database: Database, log: str | os.PathLike[str]) -> Path:
     if str(log) != STANDARD_INPUT and Path(log).is_file():
         path.symlink_to(Path(log).resolve())
     else:
-        with path.open("wb") as copy:
-            if str(log) == STANDARD_INPUT:
-                shutil.copyfileobj(sys.stdin.buffer, copy)
-            else:
-                with open(log, "rb") as pipe:
-                    shutil.copyfileobj(pipe, copy)
+        with (
+            nullcontext(sys.stdin.buffer) if str(log) == STANDARD_INPUT else open(log, "rb") as pipe,
+            path.open("wb") as copy,
+        ):
+            shutil.copyfileobj(pipe, copy)
     with path.open("rb") as file:
         if file.read(2) != b"\x1f\x8b":
             return path

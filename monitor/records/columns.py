@@ -4,7 +4,7 @@ import reprlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, count
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -48,8 +48,9 @@ class Texts:
     @classmethod
     def joining(cls, pieces: Sequence[Any], whole: bytes | None = None) -> "Texts":
         """Of encoded texts. `whole` spares joining them, and then only their lengths matter."""
-        ends = np.fromiter(chain([0], map(len, pieces)), np.int64, len(pieces) + 1).cumsum()
-        return cls(b"".join(pieces) if whole is None else whole, ends[:-1], ends[1:])
+        lengths = np.fromiter(map(len, pieces), np.int64, len(pieces))
+        stops = lengths.cumsum()
+        return cls(b"".join(pieces) if whole is None else whole, stops - lengths, stops)
 
     def __len__(self) -> int:
         return len(self.starts)

@@ -47,6 +47,7 @@ class Decoded:
     has_output_fields: list[int]
     objects: list[Any]  # the JSON of each message, without a byte order mark
     longest: int
+    may_have_other_fields: bool = True  # than those that roles read
 
 
 class MessageDecoder:
@@ -65,7 +66,10 @@ class MessageDecoder:
         renames = {f"f{i}": name for i, name in enumerate(self._names)}
         record = msgspec.defstruct("Record", fields, rename=renames, gc=False)
         self._blank = astuple(record())
-        self._decode = msgspec.json.Decoder(record).decode
+        self._decode_any = self._decode = msgspec.json.Decoder(record).decode
+        if not any("." in path for path in paths):  # until a record fails it, this shows that there is no other field
+            closed = msgspec.defstruct("Closed", [], bases=(record,), forbid_unknown_fields=True)
+            self._decode = msgspec.json.Decoder(closed).decode
         self._schemas = None if settings.input.format == "json" else Transcoder(settings, getattr(settings, side))
 
     def decode(self, messages: Messages) -> Decoded:
@@ -100,7 +104,7 @@ class MessageDecoder:
         objects = list(messages.values) if singly_read else messages.values
         for row in singly_read:
             objects[row] = objects[row].removeprefix(BOM_UTF8)
-        return Decoded(columns, reasons, clashes, objects, longest)
+        return Decoded(columns, reasons, clashes, objects, longest, self._decode is self._decode_any or bool(clashes))
 
     def _fields(self, values: list[Any], reasons: Array, fits: bool) -> tuple[list[Any], list[int]]:
         """Every message's fields, in one flat list, and the rows of the objects that were read the slow way."""
@@ -114,6 +118,7 @@ class MessageDecoder:
                     break
             except (TypeError, ValueError, RecursionError, msgspec.DecodeError):
                 pass
+            self._decode = self._decode_any
             fields, reason = self._record(values[row := len(flat) // width])
             reasons[row] = REASON[reason]
             flat += fields

@@ -82,10 +82,12 @@ def parse_times(column: Column | Texts, dialect: Dialect = Dialect()) -> Ints:  
         return column.view(np.int64)
     if not isinstance(column, Texts):
         values = as_list(column)
-        kinds = set(map(type, values))
-        if kinds == {float} or (kinds <= {int, float} and max(map(abs, values), default=0) < 1e18):
-            return checked_ms(_epoch_ms(np.array(values, np.float64)))
-        column = Texts.of(values if kinds == {str} else list(map(_as_text, values)))
+        try:
+            column = Texts.of(values)
+        except TypeError:  # not all are text
+            if set(map(type, values)) <= {int, float} and max(map(abs, values)) < 1e18:
+                return checked_ms(_epoch_ms(np.array(values, np.float64)))
+            column = Texts.of(list(map(_as_text, values)))
     epoch_ms = np.full(len(column), np.nan)
     for rows, shape, characters in _by_shape(column):
         epoch_ms[rows] = _read(shape, characters, dialect) if len(shape) <= _LONGEST_BYTES else np.inf

@@ -28,15 +28,6 @@ def _read(settings: Settings, pool: str | None) -> Registry:
     return registry
 
 
-def ensure_registry(settings: Settings) -> bool:
-    """Whether the topic had to be created, as when a table is imported before the first worker starts."""
-    admin, wanted = clients.connect(settings), [topics.names(settings).calibrators]
-    if topics.partition_counts(admin, settings, wanted):
-        return False
-    topics.create_topics(admin, settings, wanted, {})
-    return True
-
-
 def publish_event(settings: Settings, pool: str, event: Event) -> PoolLog:
     """Write an event, and read the pool's log back: its place there decides its version."""
     key, value = event.record(pool)

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from confluent_kafka import Message
-from confluent_kafka.admin import AdminClient
 
 from monitor.arrays import Mask
 from monitor.errors import CalmonError
@@ -13,7 +12,7 @@ from monitor.files.backfill import Records
 from monitor.kafka.cluster import clients
 from monitor.kafka.cluster.offsets import offsets_of
 from monitor.kafka.cluster.tail import read_topic
-from monitor.kafka.cluster.topics import MissingTopicError, create_topics, partition_counts
+from monitor.kafka.cluster.topics import MissingTopicError, partition_counts
 from monitor.kafka.cluster.writer import Writer
 from monitor.kafka.runtime.arrivals import Arrivals
 from monitor.records.fields import SIDES, Side
@@ -73,13 +72,3 @@ def read_output(settings: Settings, decoder: MessageDecoder, now_ms: int) -> Ite
         raise MissingTopicError(f"topic {topic} does not exist")
     for runs in read_topic(settings, topic, offsets_of(admin, topic, latest=True)):
         yield Arrivals(runs, decoder, now_ms)
-
-
-def create_inputs(settings: Settings, admin: AdminClient) -> list[str]:
-    """Create the input topics that are missing, where the settings allow it, and return their names."""
-    inputs = settings.predictions, settings.outcomes
-    existing = partition_counts(admin, settings, inputs)
-    missing = [topic for topic in inputs if topic not in existing]
-    if missing:
-        create_topics(admin, settings, missing, existing)
-    return missing

@@ -209,6 +209,14 @@ def new_topics(admin: AdminClient, settings: Settings, missing: list[str], count
     return new
 
 
+def create_missing(admin: AdminClient, settings: Settings, *topics: str) -> list[str]:
+    """Create those of the topics that do not exist, where the settings allow it, and return their names."""
+    counts = partition_counts(admin, settings, topics)
+    if missing := [topic for topic in topics if topic not in counts]:
+        create_topics(admin, settings, missing, counts)
+    return missing
+
+
 def create_topics(admin: AdminClient, settings: Settings, missing: list[str], counts: dict[str, int]) -> dict[str, int]:
     """Returns their partition counts. `counts` are those of the topics that exist."""
     if not settings.topics.create:
