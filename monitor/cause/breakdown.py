@@ -3,7 +3,7 @@
 import numpy as np
 
 from monitor.arrays import Floats, Ints
-from monitor.cause.changes import VERSIONED, described, handovers_of
+from monitor.cause.changes import VERSIONED, ChangeLog
 from monitor.cause.score_shift import STEPS_READ, score_shift
 from monitor.cause.selection import executed_forecasts, executed_only_notice
 from monitor.drift.ripeness import Ripeness
@@ -13,17 +13,14 @@ from monitor.stats.batch import Runs
 from monitor.stats.correlation import repetition, variance_inflation
 from monitor.sums.history import EXECUTED, EXECUTION_UNKNOWN, History
 from monitor.sums.periods import Period
-from monitor.sums.slices import Labels, Slices, labels_of, quoted, ratio, totals
+from monitor.sums.slices import Labels, Slices, quoted, ratio, totals
 
 MAX_CHANGES = 50  # the newest of each kind, so that daily prompt edits do not push the models out
 MAX_SLICES = 12  # of each kind, the largest
 UNNAMED = "(none)"
 SIDE_BY_SIDE_STEPS = 3  # out of the latest RECENT: more than a changeover takes
 RECENT = 7
-MIN_MODEL_SHARE = 0.02
 MIN_MIX_MOVED = 0.15  # share of the forecasts that would have to change segment to restore the baseline's mix
-MIX_Z = 4.0
-MOVED_Z = 3.0
 MIN_REPEATED_SHARE = 0.1
 
 
@@ -37,14 +34,15 @@ def breakdown(history: History, ripeness: Ripeness) -> tuple[Breakdown, list[Not
     period = Period.window_before(stop)
     window, baseline = Slices(history, period), Slices(history, period.baseline)
     latest = Slices(history, Period(int(steps[-STEPS_READ:][0]), int(steps[-1]) + 1))
-    labels = labels_of(history)
+    change_log = ChangeLog(history)
+    labels = change_log.labels
     tabulate = _Tabulator(window, baseline, repetition(history, *period))
     shift, shift_notice = score_shift(latest)
-    begun = [handover for handover in handovers_of(history, labels) if not handover.completes]
+    begun = [handover for handover in change_log.handovers if not handover.completes]
     log = sorted(handover for what in VERSIONED for handover in [h for h in begun if h.what == what][-MAX_CHANGES:])
     repeated_share = history.episodes.repeated_share()
     result = Breakdown(
-        changes=described(history, labels, log, None if ripeness.newest is None else stop),
+        changes=change_log.described(log, None if ripeness.newest is None else stop),
         segments=tabulate.by_label(labels["segment"]),
         models=tabulate.by_label(labels["model"]),
         prompts=tabulate.by_label(labels["prompt"]),
@@ -117,12 +115,13 @@ class _Tabulator:
         return Selection(all=everything, executed=executed, resolved_share=shares)
 
 
-def _side_by_side_notice(rows: Slices, models: Labels) -> Notice | None:
+def _side_by_side_notice(rows: Slices, models: Labels, min_share: float = 0.02) -> Notice | None:
+    """Models that each made `min_share` of the latest forecasts, in the same steps."""
     if models.named.sum() < 2:
         return None
     forecasts = rows.by_step_and(models.of_variant[rows.variant], len(models.names), rows.emitted)[-RECENT:]
     shares = ratio(forecasts.sum(axis=0), forecasts.sum())
-    in_use = np.flatnonzero(models.named & (shares >= MIN_MODEL_SHARE))
+    in_use = np.flatnonzero(models.named & (shares >= min_share))
     present = (forecasts[:, in_use] > 0).astype(np.int64)
     together = present.T @ present
     np.fill_diagonal(together, 0)
@@ -138,13 +137,15 @@ def _side_by_side_notice(rows: Slices, models: Labels) -> Notice | None:
     )
 
 
-def _mix_notice(segments: list[Slice], forecasts: float, baseline_forecasts: float) -> Notice | None:
+def _mix_notice(
+    segments: list[Slice], forecasts: float, baseline_forecasts: float, z_limit: float = 4.0
+) -> Notice | None:
     if len(segments) < 2 or not forecasts or not baseline_forecasts:
         return None
     now, then = np.array([(segment.share, segment.baseline_share) for segment in segments]).T
     most = int((now - then).argmax())
     error = np.sqrt((1 / forecasts + 1 / baseline_forecasts) / 4)  # of a share, at its largest
-    if np.abs(now - then).sum() / 2 < MIN_MIX_MOVED or now[most] - then[most] < MIX_Z * error:
+    if np.abs(now - then).sum() / 2 < MIN_MIX_MOVED or now[most] - then[most] < z_limit * error:
         return None
     moved = [quoted(segment.name) for segment in segments if _has_moved(segment, baseline_forecasts / forecasts)]
     within = (
@@ -157,11 +158,11 @@ def _mix_notice(segments: list[Slice], forecasts: float, baseline_forecasts: flo
     )
 
 
-def _has_moved(segment: Slice, baseline_size: float) -> bool:
+def _has_moved(segment: Slice, baseline_size: float, z_limit: float = 3.0) -> bool:
     if segment.residual is None or segment.baseline_residual is None or not segment.baseline_share:
         return False
     error = (segment.residual_se or 0) * (1 + segment.share / (segment.baseline_share * baseline_size)) ** 0.5
-    return bool(abs(segment.residual - segment.baseline_residual) > MOVED_Z * error)
+    return bool(abs(segment.residual - segment.baseline_residual) > z_limit * error)
 
 
 def _repeats_notice(history: History, repeated_rows: int) -> Notice:

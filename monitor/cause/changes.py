@@ -11,21 +11,15 @@ from monitor.instants import to_datetime
 from monitor.report.cause import Change
 from monitor.stats.batch import Runs
 from monitor.stats.comparison import Comparison
-from monitor.stats.contrast import PAIRS
 from monitor.stats.correlation import repetition
 from monitor.sums.history import History
 from monitor.sums.periods import Period
-from monitor.sums.slices import Labels, Part, Slices, totals
+from monitor.sums.slices import Labels, Slices, labels_of, totals
 from monitor.sums.table import sum_by_key
 
 Versioned = Literal["model", "prompt"]
 VERSIONED: tuple[Versioned, ...] = ("model", "prompt")
-# A version is out of use once it has missed this many of the forecasts that its usual share would have given it.
-# By chance that happens once in e^12 gaps, so versions that run side by side at low volume do not come and go.
-MISSED_FORECASTS = 12
-MIN_FORECASTS = 3  # fewer make no version: some producers send a new hash with every request
 COMPARED_STEPS = 90  # on each side of a change
-MIN_COMPARED_PAIRS = 20  # of each version
 
 
 class Handover(NamedTuple):
@@ -40,6 +34,63 @@ class Handover(NamedTuple):
     completes: bool = False  # the end of a gradual rollout whose start is in the log already
 
 
+class ChangeLog:
+    """A stream's handovers, oldest first, without those in rolled-up steps, whose order and dates are not known.
+
+    A version is out of use once it has `missed` so many of the forecasts that its usual share would have given it. By
+    chance that happens once in e^missed gaps, so versions that run side by side at low volume do not come and go.
+    Under `min_forecasts` make no version, since some producers send a new hash with every request.
+
+    >>> from simulation.histories import Variant, add_pairs, from_events
+    >>> history = from_events(np.arange(20), 0.7, 1, variant=Variant(model="old"))
+    >>> log = ChangeLog(add_pairs(history, np.arange(20, 40), 0.7, 1, variant=Variant(model="new")))
+    >>> [(change.before, change.after, change.at.day) for change in log.described(log.handovers, None)]
+    [('old', 'new', 21)]
+    """
+
+    def __init__(self, history: History, missed: float = 12, min_forecasts: float = 3) -> None:
+        self.history = history
+        self.labels = labels_of(history)
+        self.handovers: list[Handover] = []
+        if kinds := [what for what in VERSIONED if self.labels[what].named.sum() > 1]:
+            rows = Slices(history)
+            for what in kinds:
+                found = _Usage(history, self.labels[what], rows, min_forecasts).handovers(what, missed)
+                self.handovers += [handover for handover in found if handover.step >= history.rolled_up.until]
+            self.handovers.sort()
+
+    def described(self, handovers: list[Handover], ripe_stop: int | None) -> list[Change]:
+        """Each handover with its new version compared to the old, on the steps before `ripe_stop`."""
+        changes = []
+        for at_ms, what, old, new, *_ in handovers:
+            names = self.labels[what].names
+            changes.append(Change(at=to_datetime(at_ms), what=what, before=names[old], after=names[new]))
+        if not handovers or ripe_stop is None:
+            return changes
+        by_handover = [self._old_and_new(handover, ripe_stop) for handover in handovers]
+        runs = Runs([sums.shape[1] for sums in by_handover])
+        before, after = np.concatenate(by_handover, axis=1)
+        found = Comparison(runs.sum(before), runs.sum(after))
+        z = found.z([before, after], runs, repetition(self.history))
+        for i in np.flatnonzero(found.freedom):
+            changes[i].shift_points = 100 * float(found.size[i])
+            changes[i].z = _as_one_z(float(z[i] @ z[i]), found.freedom[i])
+        return changes
+
+    def _old_and_new(self, handover: Handover, ripe_stop: int) -> Floats:
+        """(2, steps, 3, deciles)"""
+        rows = Slices(self.history, Period(handover.compared.start, min(handover.compared.stop, ripe_stop)))
+        version = self.labels[handover.what].of_variant[rows.variant]
+        is_new = (version == handover.after) & (rows.step >= handover.step)
+        return rows.decile_sums((version == handover.before) + 2 * is_new, 3)[1:]
+
+
+def _as_one_z(chi_squared: float, freedom: int) -> float:
+    """The normal deviate that is as unlikely as this chi-squared on one or two degrees of freedom."""
+    p_value = math.exp(-chi_squared / 2)
+    return abs(NormalDist().inv_cdf(p_value / 2)) if freedom == 2 and p_value > 1e-300 else math.sqrt(chi_squared)
+
+
 class _Tenure(NamedTuple):
     """An unbroken period in which a version was in use. `first` and `last` count the stream's steps."""
 
@@ -51,123 +102,67 @@ class _Tenure(NamedTuple):
     left: bool
 
 
-def handovers_of(history: History, labels: dict[Part, Labels]) -> list[Handover]:
-    """Oldest first. Those in rolled-up steps are left out, since their order and dates are no longer known."""
-    kinds = [what for what in VERSIONED if labels[what].named.sum() > 1]
-    if not kinds:
-        return []
-    rows = Slices(history)
-    found = (handover for what in kinds for handover in _Usage(history, labels[what], rows).handovers(what))
-    return sorted(handover for handover in found if handover.step >= history.rolled_up.until)
-
-
 class _Usage:
     """The forecasts of each named version in each step, sorted by version and then by step."""
 
-    def __init__(self, history: History, labels: Labels, rows: Slices) -> None:
-        version = labels.of_variant[rows.variant]
-        runs = Runs.of_equal(rows.step, version)
-        version, place, forecasts = version[runs.starts], rows.place[runs.starts], runs.sum(rows.emitted)
+    def __init__(self, history: History, labels: Labels, rows: Slices, min_forecasts: float) -> None:
         self.steps = rows.steps
-        self.so_far = np.concatenate(([0], totals(place, forecasts, 0).cumsum()))  # forecasts before each step
-        is_version = labels.named & (totals(version, forecasts, len(labels.names)) >= MIN_FORECASTS)
-        kept = is_version[version] & (forecasts > 0)
-        keys, (self.forecasts,) = sum_by_key((version * len(self.steps) + place)[kept], forecasts[kept][None])
-        self.version, self.place = np.divmod(keys, len(self.steps))
         self.step_ms = history.step_ms
+        self.so_far = np.append(0, rows.by_step(rows.emitted).cumsum())  # forecasts before each step
+        version = labels.of_variant[rows.variant]
+        is_version = labels.named & (totals(version, rows.emitted, len(labels.names)) >= min_forecasts)
+        keys = version * len(self.steps) + rows.place
+        runs = Runs.of_equal(keys)  # adding up neighbours first leaves much less to sort
+        keys, (forecasts,) = sum_by_key(keys[runs.starts], runs.sum(rows.emitted)[None])
+        kept = is_version[keys // len(self.steps)] & (forecasts > 0)
+        self.forecasts = forecasts[kept]
+        self.version, self.place = np.divmod(keys[kept], len(self.steps))
         self.first_seen_ms = np.full(len(labels.names), np.iinfo(np.int64).max)
         np.minimum.at(self.first_seen_ms, labels.of_variant, history.first_seen_ms)
 
-    def tenures(self) -> list[_Tenure]:
-        if not len(self.version):
-            return []
-        is_debut = np.concatenate(([True], self.version[1:] != self.version[:-1]))
-        is_final = np.concatenate((is_debut[1:], [True]))
-        start, stop, owner = self.so_far[self.place], self.so_far[self.place + 1], is_debut.cumsum() - 1
-        made, span = totals(owner, self.forecasts, 0)[owner], (stop[is_final] - start[is_debut])[owner]
-        gap = start - np.where(is_debut, 0, np.concatenate(([0], stop[:-1])))
-        arrives = gap * made >= MISSED_FORECASTS * (span - gap * ~is_debut)
-        gone = (self.so_far[-1] - stop) * made >= MISSED_FORECASTS * span
-        first = np.flatnonzero(is_debut | arrives)
-        last = np.concatenate((first[1:], [len(self.version)])) - 1
-        step_start_ms = self.steps[self.place[first]] * self.step_ms
-        at_ms = np.where(is_debut[first], self.first_seen_ms[self.version[first]], step_start_ms)
-        columns = at_ms, self.version[first], self.place[first], self.place[last], arrives[first]
-        left = (gone | ~is_final)[last]
-        return sorted(map(_Tenure._make, zip(*(column.tolist() for column in (*columns, left)), strict=True)))
+    def tenures(self, missed: float) -> list[_Tenure]:
+        versions = Runs.of_equal(self.version)
+        is_debut = np.diff(self.version, prepend=-1) > 0
+        is_final = np.roll(is_debut, -1)
+        start, stop = self.so_far[self.place], self.so_far[self.place + 1]
+        made = versions.repeat(versions.sum(self.forecasts))
+        span = versions.repeat(stop[is_final] - start[is_debut])
+        gap = start - np.where(is_debut, 0, np.roll(stop, 1))
+        arrives = gap * made >= missed * (span - gap * ~is_debut)
+        leaves = ((self.so_far[-1] - stop) * made >= missed * span) | ~is_final
+        is_first = is_debut | arrives
+        is_last = np.roll(is_first, -1)
+        at_ms = np.where(is_debut, self.first_seen_ms[self.version], self.steps[self.place] * self.step_ms)
+        columns = at_ms[is_first], self.version[is_first], self.place[is_first], self.place[is_last]
+        rows = zip(*(column.tolist() for column in (*columns, arrives[is_first], leaves[is_last])), strict=True)
+        return sorted(map(_Tenure._make, rows))
 
-    def handovers(self, what: Versioned) -> list[Handover]:
-        tenures, steps = self.tenures(), self.steps.tolist()
+    def handovers(self, what: Versioned, missed: float) -> list[Handover]:
+        steps = self.steps.tolist()
         ending: dict[int, list[_Tenure]] = {}  # those that no later version has been found to replace, by last step
         handovers = []
 
-        def note(at_ms: int, before: int, after: int, place: int, first: int, last: int, completes: bool) -> None:
+        def note(at_ms: int, before: int, after: int, place: int, first: int, last: int, ends: bool = False) -> None:
             step = steps[place]
             compared = Period(steps[max(first, place - COMPARED_STEPS)], min(steps[last] + 1, step + COMPARED_STEPS))
-            handovers.append(Handover(at_ms, what, before, after, step, compared, completes))
+            handovers.append(Handover(at_ms, what, before, after, step, compared, ends))
 
-        for tenure in tenures:
-            ousts_on_first_step = not tenure.first and any(s.left and s.at_ms < tenure.at_ms for s in ending.get(0, ()))
-            if tenure.arrived or ousts_on_first_step:
-                if replaced := ending.get(tenure.first - 1) or ending.get(tenure.first):
+        for new in self.tenures(missed):
+            ousts_on_first_step = not new.first and any(s.left and s.at_ms < new.at_ms for s in ending.get(0, ()))
+            if new.arrived or ousts_on_first_step:
+                if replaced := ending.get(new.first - 1) or ending.get(new.first):
                     old = replaced.pop()
-                    note(tenure.at_ms, old.version, tenure.version, tenure.first, old.first, tenure.last, False)
-                elif (before := self._busiest(tenure.first - 1, tenure.version)) is not None:
-                    note(tenure.at_ms, before, tenure.version, tenure.first, 0, tenure.last, False)
-            ending.setdefault(tenure.last, []).append(tenure)
+                    note(new.at_ms, old.version, new.version, new.first, old.first, new.last)
+                elif (before := self._busiest(new.first - 1, new.version)) is not None:
+                    note(new.at_ms, before, new.version, new.first, 0, new.last)
+            ending.setdefault(new.last, []).append(new)
         begun = {(handover.before, handover.after): handover.at_ms for handover in handovers}
-        for tenure in (tenure for group in ending.values() for tenure in group if tenure.left):
-            if (after := self._busiest(tenure.last + 1, tenure.version)) is not None:
-                completes = begun.get((tenure.version, after), tenure.at_ms) > tenure.at_ms
-                note(
-                    steps[tenure.last + 1] * self.step_ms,
-                    tenure.version,
-                    after,
-                    tenure.last,
-                    tenure.first,
-                    -1,
-                    completes,
-                )
+        for old in (tenure for group in ending.values() for tenure in group if tenure.left):
+            if (after := self._busiest(old.last + 1, old.version)) is not None:
+                completes = begun.get((old.version, after), old.at_ms) > old.at_ms
+                note(steps[old.last + 1] * self.step_ms, old.version, after, old.last, old.first, -1, completes)
         return handovers
 
     def _busiest(self, place: int, other_than: int) -> int | None:
         rows = np.flatnonzero((self.place == place) & (self.version != other_than))
         return int(self.version[rows[self.forecasts[rows].argmax()]]) if len(rows) else None
-
-
-def described(
-    history: History, labels: dict[Part, Labels], handovers: list[Handover], ripe_stop: int | None
-) -> list[Change]:
-    """Each handover with its new version compared to the old, on the steps before `ripe_stop`."""
-    changes = [
-        Change(at=to_datetime(at_ms), what=what, before=labels[what].names[before], after=labels[what].names[after])
-        for at_ms, what, before, after, *_ in handovers
-    ]
-    if not handovers or ripe_stop is None:
-        return changes
-    by_handover = [_old_and_new(history, labels[handover.what], handover, ripe_stop) for handover in handovers]
-    runs = Runs([sums.shape[1] for sums in by_handover])
-    old, new = np.concatenate(by_handover, axis=1)
-    before, after = runs.sum(old), runs.sum(new)
-    found = Comparison(before, after)
-    chi_squared = (found.z([old, new], runs, repetition(history)) ** 2).sum(axis=1)
-    freedom = found.basis.any(axis=2).sum(axis=1)
-    pairs = np.minimum(before[:, PAIRS].sum(axis=1), after[:, PAIRS].sum(axis=1))
-    for i in np.flatnonzero((pairs >= MIN_COMPARED_PAIRS) & (before[:, PAIRS] * after[:, PAIRS]).any(axis=1)):
-        changes[i].shift_points = 100 * float(found.size[i])
-        changes[i].z = _as_z(float(chi_squared[i]), int(freedom[i]))
-    return changes
-
-
-def _old_and_new(history: History, labels: Labels, handover: Handover, ripe_stop: int) -> Floats:
-    """(2, steps, 3, deciles)"""
-    rows = Slices(history, Period(handover.compared.start, min(handover.compared.stop, ripe_stop)))
-    version = labels.of_variant[rows.variant]
-    is_new = (version == handover.after) & (rows.step >= handover.step)
-    return rows.decile_sums((version == handover.before) + 2 * is_new, 3)[1:]
-
-
-def _as_z(chi_squared: float, freedom: int) -> float:
-    """The normal deviate that is as unlikely as this chi-squared on one or two degrees of freedom."""
-    p_value = math.exp(-chi_squared / 2)
-    return abs(NormalDist().inv_cdf(p_value / 2)) if freedom == 2 and p_value > 1e-300 else math.sqrt(chi_squared)

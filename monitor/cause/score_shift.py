@@ -4,45 +4,57 @@ import numpy as np
 
 from monitor.arrays import Floats
 from monitor.report.notices import Notice
+from monitor.stats.batch import Runs
+from monitor.stats.correlation import variance_inflation
 from monitor.sums.bins import DECILES, sigmoid
 from monitor.sums.slices import Slices
 
-RECENT_STEPS = (2, 7, 21)  # each is set against all the steps before it; the newest step may be partial
 STEPS_READ = 90
-MIN_REFERENCE_STEPS = 14
-MIN_FORECASTS = 40
-CYCLE_STEPS = 7  # scores may wander together for this long, and follow a weekly cycle
-SHIFT_Z = 4.5  # three measures over three spans are looked at every step, with a spread that is itself estimated
+RECENT_STEPS = (2, 7, 21)  # each is set against all the steps before it; the newest step may be partial
 MIN_GAP = 0.1  # the least shift worth a warning, in the share of scores under any decile edge
 MIN_LOGIT_SHIFT = 0.4  # or in their mean logit, which is all that moves where they lie in one decile
-LOGIT_CAP = 7.0  # scores of exactly 0 and 1 must not carry the mean
 
 
-def score_shift(rows: Slices) -> tuple[float | None, Notice | None]:
-    """The largest gap between the recent and the earlier distribution function, and a warning if it is no chance."""
-    forecasts, cap = rows.by_step_and(rows.decile, DECILES, rows.emitted), LOGIT_CAP * rows.emitted
+def score_shift(
+    rows: Slices, z_limit: float = 4.5, min_steps: int = 14, min_forecasts: int = 40
+) -> tuple[float | None, Notice | None]:
+    """The largest gap between the recent and the earlier distribution function, and a warning if it is no chance.
+
+    Each of `_measures` gets a two-sample z, whose error is inflated as the earlier steps varied. There must be
+    `min_steps` of those, and `min_forecasts` on each side. `z_limit` is high since nine tests are made at every step.
+
+    >>> from simulation.histories import from_counts
+    >>> counts = np.repeat([[50, 50], [20, 80]], (28, 7), axis=0)
+    >>> gap, notice = score_shift(Slices(from_counts([0.6, 0.9], counts, 0 * counts)))
+    >>> round(gap, 2), notice.code
+    (0.3, 'score_shift')
+    """
+    forecasts = rows.by_step_and(rows.decile, DECILES, rows.emitted)
     count = forecasts.sum(axis=1)
-    sums = np.column_stack((forecasts, rows.by_step(np.clip(rows.emitted_logit, -cap, cap))))
-    so_far, counted = sums.cumsum(axis=0), count.cumsum()
-    gap, warning, strongest = None, None, SHIFT_Z
+    sums = np.column_stack((forecasts, rows.by_step(rows.emitted_logit)))
+    gap = warning = None
     for span in RECENT_STEPS:
         cut = len(count) - span
-        if cut < MIN_REFERENCE_STEPS or min(counted[cut - 1], counted[-1] - counted[cut - 1]) < MIN_FORECASTS:
+        earlier, recent = count[:cut].sum(), count[cut:].sum()
+        if cut < min_steps or min(earlier, recent) < min_forecasts:
             continue
-        earlier, recent = counted[cut - 1], counted[-1] - counted[cut - 1]
-        was, now = so_far[cut - 1] / earlier, (so_far[-1] - so_far[cut - 1]) / recent
+        was, now = sums[:cut].sum(axis=0) / earlier, sums[cut:].sum(axis=0) / recent
         span_gap = float(np.abs((now - was)[:DECILES].cumsum()).max())
-        if not warning and (gap is None or span <= CYCLE_STEPS):
+        if not warning and (gap is None or span < RECENT_STEPS[-1]):
             gap = span_gap
         matters = [span_gap >= MIN_GAP] * 2 + [abs(now[-1] - was[-1]) >= MIN_LOGIT_SHIFT]
         if not any(matters):
             continue
-        measures, variance = _measures(so_far[-1, :DECILES] / counted[-1])
+        measures, variance = _measures(forecasts.sum(axis=0) / count.sum())
         deviations = (sums[:cut] - count[:cut, None] * was) @ measures
-        variance = np.maximum(variance * (1 / recent + 1 / earlier), _spread(deviations, count[:cut], span, recent))
-        z = float((np.abs((now - was) @ measures) / np.sqrt(variance + 1e-12))[matters].max())
-        if z > strongest:
-            gap, strongest, warning = span_gap, z, _notice(was, now)
+        variance *= variance_inflation(deviations, variance[None] * earlier, Runs([cut]), np.array([span]), power=1)[0]
+        usual = span * earlier / cut  # more forecasts than this do not average out what a step's forecasts share
+        variance *= 1 / min(recent, usual) + 1 / earlier
+        z = float((np.abs((now - was) @ measures) / np.sqrt(variance))[matters].max())
+        if z > z_limit:
+            z_limit = z  # the clearest span is the one to report
+            gap = span_gap
+            warning = _notice(was, now)
     return gap, warning
 
 
@@ -54,20 +66,9 @@ def _measures(shares: Floats) -> tuple[Floats, Floats]:
     level = np.arange(DECILES) - np.arange(DECILES) @ shares
     width = np.abs(level) - np.abs(level) @ shares
     weights = np.zeros((DECILES + 1, 3))
-    weights[:DECILES, 0], weights[:DECILES, 1], weights[DECILES, 2] = level, width, 1
-    return weights, shares @ weights[:DECILES] ** 2
-
-
-def _spread(deviations: Floats, count: Floats, span: int, recent: float) -> Floats:
-    """The variance of a mean over `span` steps, going by how the earlier steps varied."""
-    run = min(span, CYCLE_STEPS)
-    sums, counted = deviations.cumsum(axis=0), count.cumsum()
-    per_forecast = ((sums[run:] - sums[:-run]) ** 2).sum(axis=0) / (counted[run:] - counted[:-run]).sum()
-    per_forecast = np.maximum(per_forecast, (deviations**2).sum(axis=0) / counted[-1])
-    usual = span * count.mean()  # more forecasts than usual do not average out what a step's forecasts share
-    doubt = 1 + 4 * run / len(count)  # a spread taken from few runs may be much too small
-    variance: Floats = doubt * per_forecast * (1 / min(recent, usual) + 1 / counted[-1])
-    return variance
+    weights[:DECILES, :2] = np.transpose([level, width])
+    weights[DECILES, 2] = 1
+    return weights, shares @ weights[:DECILES] ** 2 + 1e-12
 
 
 def _notice(was: Floats, now: Floats) -> Notice:

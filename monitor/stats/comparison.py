@@ -7,10 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from monitor.arrays import Floats, Mask
+from monitor.arrays import Floats, Ints, Mask
 from monitor.stats.batch import Runs
 from monitor.stats.contrast import BEND, PAIRS, POSITIVES, RESIDUAL, TINY, Contrast, compare_bands, rate_of
 from monitor.stats.correlation import variance_inflation
+from monitor.stats.logistic import NOTHING
 from monitor.sums.bins import DECILES, logit
 
 DECILE_LOGITS = logit((np.arange(DECILES) + 0.5) / DECILES)
@@ -46,6 +47,7 @@ class Comparison:
     logits: Floats  # (comparisons, deciles): the shift that the two shapes make together
     size: Floats  # of that shift, in probability: the root mean square over the pairs
     sizes: Floats  # (comparisons, shapes): the same for each shape alone, with its sign
+    freedom: Ints  # how many shapes can be shown: 0 where the two sets have no decile in common
     is_material: Mask  # whether each of those is over `points` or, for rare events, this `share` of the forecast rate
 
     def __init__(self, before: Floats, after: Floats, points: float = 2.0, share: float = 0.2) -> None:
@@ -56,6 +58,7 @@ class Comparison:
         by_shape = contrast.shift[:, :BEND, None] * self.basis
         pairs = compare_bands(before, after)[0]
         weight = self.spread**2 * pairs / (pairs.sum(axis=1, keepdims=True) + TINY)
+        self.freedom = np.minimum(np.count_nonzero(pairs > NOTHING, axis=1), BEND)
         self.logits = by_shape.sum(axis=1)
         self.size = np.sqrt(np.vecdot(self.logits**2, weight))
         self.sizes = np.sqrt(np.vecdot(by_shape**2, weight[:, None])) * np.sign(self._z_if_independent)
