@@ -9,7 +9,7 @@ import numpy as np
 from monitor.arrays import Floats
 from monitor.instants import to_datetime
 from monitor.report.cause import Change
-from monitor.stats.batch import Runs
+from monitor.stats.batch import Runs, end_to_end
 from monitor.stats.comparison import Comparison
 from monitor.stats.correlation import repetition
 from monitor.sums.history import History
@@ -67,9 +67,7 @@ class ChangeLog:
             changes.append(Change(at=to_datetime(at_ms), what=what, before=names[old], after=names[new]))
         if not handovers or ripe_stop is None:
             return changes
-        by_handover = [self._old_and_new(handover, ripe_stop) for handover in handovers]
-        runs = Runs([sums.shape[1] for sums in by_handover])
-        before, after = np.concatenate(by_handover, axis=1)
+        (before, after), runs = end_to_end([self._old_and_new(handover, ripe_stop) for handover in handovers], axis=1)
         found = Comparison(runs.sum(before), runs.sum(after))
         z = found.z([before, after], runs, repetition(self.history))
         for i in np.flatnonzero(found.freedom):

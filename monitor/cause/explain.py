@@ -37,7 +37,7 @@ class Rules(NamedTuple):
     far_steps: int = 180  # the most, which bounds the work
     baseline_steps: int = 90  # before the earliest possible onset, or as many as the doubt
     follow_up_steps: int = 60  # after the page; later pairs may hold another drift
-    lone_odds: float = 250.0  # of a lone change. They fall with the square of the changes of its kind in `rival_steps`
+    lone_odds: float = 350.0  # of a lone change. They fall with the square of the changes of its kind in `rival_steps`
     routine_odds: float = 3.0  # to no less than this
     rival_steps: int = 120
     same_time_log_odds: float = 1.0  # two changes whose support is this close cannot be told apart
@@ -93,7 +93,7 @@ class _Inquiry:
         return labels.of_variant[self.rows.variant], len(labels.names)
 
     def _weigh_changes(self, fit: Attribution, start: int) -> dict[Handover, float]:
-        log_odds = {}
+        log_odds: dict[Handover, float] = {}
         for what in VERSIONED:
             nearby = [h for h in self.log.handovers if h.what == what and start <= h.step < self.onsets.stop]
             begun = sum(not handover.completes for handover in nearby)

@@ -1,16 +1,14 @@
 """A stream's state for the report. Too little data and stale data are never "ok"."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from monitor.drift.ripeness import LEARNING_STEPS, PATIENCE_STEPS, Ripeness
-from monitor.report.drift import Decile, Direction, State
+from monitor.report.drift import State
 from monitor.report.notices import Notice
 from monitor.report.wording import plural
 from monitor.settings import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS, Settings
-from monitor.stats.deciles import decile_table, drifting_deciles
 from monitor.sums.history import History
 from monitor.sums.periods import WINDOW_STEPS
 
@@ -22,22 +20,9 @@ SHORTEST_SILENCE_MS = MINUTE_MS  # a restart or a rebalance can take this long, 
 
 @dataclass(frozen=True)
 class Assessment:
-    """The deciles cost far more than the rest, so they are worked out when first read: do so before the sums change."""
-
     state: State
     needs: str | None  # completes "It needs ..." while the stream is warming up
     notices: list[Notice]
-    _history: History
-    _ripeness: Ripeness
-    _z_limit: float
-
-    @cached_property
-    def deciles(self) -> list[Decile]:
-        return decile_table(self._history, self._ripeness.window, self._ripeness.window.baseline)
-
-    @property
-    def drifting_deciles(self) -> dict[Direction, int]:
-        return drifting_deciles(self.deciles, self._z_limit)
 
 
 def assess(
@@ -53,7 +38,7 @@ def assess(
         state = "drifting"
     elif (stopped and history.newest_outcome_ms is not None) or _is_silent(history, now_ms, ripeness, silence_ms):
         state = "stale"
-    return Assessment(state, needs if state == "warming_up" else None, notices, history, ripeness, settings.drift.z)
+    return Assessment(state, needs if state == "warming_up" else None, notices)
 
 
 def _needs(history: History, ripeness: Ripeness, lacks: str | None, window_pairs: int) -> str | None:

@@ -1,6 +1,7 @@
 """The judge's state, written out as the report."""
 
 from collections import Counter
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -14,30 +15,56 @@ from monitor.judge.ledger import STREAMS_REFUSED, STREAMS_UNNAMED
 from monitor.judge.stream import COURSE_WINDOWS, Stream
 from monitor.judge.verdict import verdict
 from monitor.report.document import Counts, JoinHealth, Report, StreamReport
+from monitor.report.drift import Decile
 from monitor.report.notices import Notice
 from monitor.report.scores import Course, Summary
 from monitor.report.wording import plural
+from monitor.stats.deciles import decile_tables, drifting_deciles
 from monitor.stats.scores import summarise_all
 from monitor.stats.standing import is_unstable, standing_faults
 from monitor.sums.history import History
-from monitor.sums.periods import WINDOW_STEPS, Period
+from monitor.sums.periods import Period
+
+_Scores = Mapping[tuple[History, Period | None], Summary]
 
 
-def stream_report(
-    judge: Judge, stream: Stream, members: Members, now_ms: int, exact: Floats | None = None
-) -> StreamReport:
-    """One stream's part of the report. Building it changes nothing that is stored.
+def stream_reports(
+    judge: Judge, streams: Sequence[Stream], now_ms: int, exact: Mapping[str, Floats] | None = None
+) -> dict[str, StreamReport]:
+    """These streams' parts of the report, by name. Many at once cost much less. Nothing that is stored changes.
 
-    `members` are those of the stream's pool. `exact` holds one cell for each distinct probability.
+    `exact` holds, by stream, one cell for each distinct probability.
     """
+    windows = [(stream.history, stream.tracker.ripeness.window) for stream in streams]
+    spans = dict.fromkeys(
+        (history, period) for history, window in windows for period in (None, window.baseline, *_course(window))
+    )
+    cells = {stream.history: exact[stream.name] for stream in streams if exact and stream.name in exact}
+    scores = dict(zip(spans, summarise_all(spans, cells), strict=True))
+    tables = decile_tables((history, window, window.baseline) for history, window in windows)
+    members = {pool: judge.members(pool) for pool in {stream.pool for stream in streams}}
+    for stream in streams:  # one may have changed its pool since the round began
+        members[stream.pool].setdefault(stream.name, (stream.history, stream.tracker.ripeness))
+    return {
+        stream.name: _stream_report(judge, stream, members[stream.pool], now_ms, scores, deciles)
+        for stream, deciles in zip(streams, tables, strict=True)
+    }
+
+
+def _course(window: Period) -> list[Period]:
+    """The adjacent windows that end with this one, oldest first."""
+    lags = [window.length * back for back in reversed(range(COURSE_WINDOWS))]
+    return [Period(window.start - lag, window.stop - lag) for lag in lags]
+
+
+def _stream_report(
+    judge: Judge, stream: Stream, members: Members, now_ms: int, scores: _Scores, deciles: list[Decile]
+) -> StreamReport:
     history, tracker = stream.history, stream.tracker
-    ripeness, assessment = tracker.ripeness, tracker.assess(history, now_ms)
-    window = ripeness.window
-    stops = range(window.stop - (COURSE_WINDOWS - 1) * window.length, window.stop + 1, WINDOW_STEPS)
-    adjacent = [Period(stop - window.length, stop) for stop in stops]
-    periods = dict.fromkeys([None, window.baseline, *adjacent])
-    scores = dict(zip(periods, summarise_all([(history, period) for period in periods], exact), strict=True))
-    windows = [scores[period] for period in adjacent if scores[period].n]
+    ripeness = tracker.ripeness
+    assessment = tracker.assess(history, now_ms)
+    overall, window = scores[history, None], scores[history, ripeness.window]
+    windows = [scores[history, period] for period in _course(ripeness.window) if scores[history, period].n]
     course = Course(windows=windows, unstable=is_unstable(windows))
     parts, cause_notices = breakdown(history, ripeness)
     calibrator, calibrator_notices = judge.trainer(stream.pool).report(stream.name, members, judge.registry)
@@ -49,17 +76,17 @@ def stream_report(
         state=assessment.state,
         verdict="",
         needs=assessment.needs,
-        overall=scores[None],
-        window=scores[window],
-        baseline=scores[window.baseline],
+        overall=overall,
+        window=window,
+        baseline=scores[history, ripeness.window.baseline],
         course=course,
-        deciles=assessment.deciles,
-        drifting_deciles=assessment.drifting_deciles,
+        deciles=deciles,
+        drifting_deciles=drifting_deciles(deciles, judge.settings.drift.z),
         incidents=incidents,
         warnings=[
             *_stream_notices(judge, stream),
             *assessment.notices,
-            *_standing_notices(history, scores[None], window if scores[window].n else None),
+            *_standing_notices(history, overall, ripeness.window if window.n else None),
             *([_unstable_notice(windows)] if course.unstable and not tracker.open_incidents else []),
             *calibrator_notices,
             *cause_notices,

@@ -12,7 +12,7 @@ from monitor.instants import to_datetime
 from monitor.join.batches import BACKFILLED, Order, SumBatch
 from monitor.judge.judge import Decisions, Judge
 from monitor.judge.ledger import STREAMS_REFUSED
-from monitor.judge.report import report_without_streams, stream_report
+from monitor.judge.report import report_without_streams, stream_reports
 from monitor.judge.schedule import Round, Schedule, Timing
 from monitor.judge.stream import Stream
 from monitor.report.document import Report, StreamReport
@@ -21,6 +21,7 @@ from monitor.sums.periods import Period
 
 _SLICE_SECONDS = 0.5  # of work between commits
 _HEARTBEAT_SECONDS = 20
+_REPORTS_AT_ONCE = 32
 _REPLAY_STEPS_PER_ROUND = 200_000  # about ten seconds, so that verdicts do not wait for calibrators to learn a backlog
 _HELD_REPORTS = 100  # in a round that gives no verdicts. The end of the backlog outdates them all
 _ENDED_AFTER_STEPS = 90
@@ -63,6 +64,7 @@ class Rounds:
         self._header: Report | None = None
         self._header_at = 0.0
         self._shown: dict[str, object] = {}  # what each stream's published report was made from, apart from sums
+        self._unreported: list[Stream] = []  # their reports are built together, before the next commit
         self._newest_steps: dict[str, int] = {}  # as of the last round
         self._stale_pools: set[str] = set()  # whose reports have changed though their sums have not
         self._awaits_replay = False  # in some pool
@@ -124,6 +126,7 @@ class Rounds:
     def _run_slice(self, round_: Iterator[None]) -> None:
         began, began_cpu = self._clock.seconds(), self._clock.cpu_seconds()
         has_more = any(self._clock.seconds() - began > _SLICE_SECONDS for _ in round_)
+        self._publish_reports()
         self._round_cpu_seconds += self._clock.cpu_seconds() - began_cpu
         if not has_more:
             self._round = None
@@ -157,6 +160,7 @@ class Rounds:
                 news |= {name for name, _ in decisions.incidents}
                 self._publish(decisions)
             yield from self._publish_pool(pool, news, due)
+        self._publish_reports()
         self._awaits_replay = due.decides and any(judge.trainer(pool).awaits_replay for pool in pools)
         if self._header is None or replace(header, generated_at=self._header.generated_at) != self._header:
             self._publish_header(header)
@@ -171,7 +175,6 @@ class Rounds:
     def _publish_pool(self, pool: str, news: set[str], due: Round) -> Iterator[None]:
         """The reports of the streams in `news`, and of any that a sweep finds changed by time alone."""
         judge = self.judge
-        members = judge.members(pool)
         for stream in judge.streams_of(pool):
             # After a restore, the verdict on show stands until the backlog is read.
             if not due.decides and judge.was_judged(stream) and stream.name not in self._shown:
@@ -179,11 +182,21 @@ class Rounds:
             basis = self._basis(stream) if due.sweeps or stream.name in news else self._shown.get(stream.name)
             if stream.name in news or self._shown.get(stream.name) != basis:
                 self._shown[stream.name] = basis
-                report = None if basis == "ended" else stream_report(judge, stream, members, self._now_ms)
-                self._publisher.stream(stream, report)
+                if basis == "ended":
+                    self._publisher.stream(stream, None)
+                else:
+                    self._unreported.append(stream)
+            if len(self._unreported) >= _REPORTS_AT_ONCE:
+                self._publish_reports()
             if due.decides and (blocks := judge.take_outdated_blocks(stream)) is not None:
                 self._publisher.history(stream, blocks)
             yield
+
+    def _publish_reports(self) -> None:
+        reports = stream_reports(self.judge, self._unreported, self._now_ms)
+        for stream in self._unreported:
+            self._publisher.stream(stream, reports[stream.name])
+        self._unreported = []
 
     def _basis(self, stream: Stream) -> object:
         if self._has_ended(stream):

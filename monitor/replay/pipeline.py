@@ -8,7 +8,7 @@ from monitor.calibration.serving import Calibrate
 from monitor.join.batches import RowBatch, Watermark
 from monitor.join.shard import Shard
 from monitor.judge.judge import Judge
-from monitor.judge.report import report_without_streams, stream_report
+from monitor.judge.report import report_without_streams, stream_reports
 from monitor.records.rows import Rows
 from monitor.report.document import Report
 from monitor.settings import Settings
@@ -52,13 +52,9 @@ class Pipeline:
 
     def report(self, now_ms: int, exact: Mapping[str, Floats] | None = None) -> Report:
         self.advance(now_ms, everything=True)
-        judge, streams = self.judge, {}
-        for pool in judge.pools_due(everything=True):
-            members = judge.members(pool)
-            for stream in judge.streams_of(pool):
-                streams[stream.name] = stream_report(judge, stream, members, now_ms, (exact or {}).get(stream.name))
-        report = report_without_streams(judge, now_ms)
-        report.streams = dict(sorted(streams.items()))
+        report = report_without_streams(self.judge, now_ms)
+        streams = [stream for _, stream in sorted(self.judge.streams.items())]
+        report.streams = stream_reports(self.judge, streams, now_ms, exact)
         return report
 
     def histories(self, streams: Iterable[str]) -> list[History]:

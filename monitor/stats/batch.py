@@ -66,13 +66,16 @@ class Runs:
         return before
 
 
+def end_to_end(parts: Sequence[Array], axis: int = 0) -> tuple[Array, Runs]:
+    return np.concatenate(parts, axis), Runs([part.shape[axis] for part in parts])
+
+
 class CellRows:
     """The rows of `Series.cells` in each span, as one run a span."""
 
     def __init__(self, spans: Sequence[Span]) -> None:
         steps, bins, sums = zip(*(series.cells.rows(*period) for series, period in spans), strict=True)
-        self.runs = Runs([len(each) for each in steps])
-        self.step: Ints = np.concatenate(steps)
+        self.step, self.runs = end_to_end(steps)
         self.bin: Ints = np.concatenate(bins)
         self.sums: Floats = np.concatenate(sums, axis=1)
 

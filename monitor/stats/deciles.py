@@ -8,7 +8,7 @@ import numpy as np
 
 from monitor.arrays import Floats, Ints
 from monitor.report.drift import Decile, Direction
-from monitor.stats.batch import CellRows, Runs, batches
+from monitor.stats.batch import CellRows, Runs, batches, end_to_end
 from monitor.stats.comparison import DECILE_LOGITS, outcome_variance, shape_terms
 from monitor.stats.contrast import PAIRS, TINY, Contrast, band_sums
 from monitor.stats.correlation import variance_inflation
@@ -107,8 +107,7 @@ def _z(readings: Sequence[_Reading], min_pairs: int = 5, quiet: float = 0.8) -> 
     variance of the curve's level, tilt and bend alike, so `sharing` is the least of the three. The rest is `shocks`.
     """
     steps, by_step, windows, baselines = zip(*readings, strict=True)
-    runs = Runs([len(each) for each in steps])
-    sums = np.concatenate(by_step)
+    sums, runs = end_to_end(by_step)
     edges = np.array([each.searchsorted(two) for each, *two in zip(steps, windows, baselines, strict=True)])
     lengths = (edges[..., 1] - edges[..., 0]).T  # of the windows, then of the baselines
     totals = np.array([[each[a:b].sum(axis=0) for a, b in two] for each, two in zip(by_step, edges, strict=True)])

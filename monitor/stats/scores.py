@@ -1,13 +1,14 @@
 """Proper scores, their decompositions and the calibration line of a period, from its sums."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from monitor.arrays import Floats
 from monitor.instants import to_datetime
 from monitor.report.scores import Summary
-from monitor.stats.batch import CellRows, Runs, Span, batches
+from monitor.stats.batch import CellRows, Runs, Span, batches, end_to_end
 from monitor.stats.correlation import variance_inflation
 from monitor.stats.isotonic import isotonic
 from monitor.stats.logistic import NOTHING, fit_lines, why_no_line
@@ -18,26 +19,28 @@ from monitor.sums.series import STEP_FIELDS, Series, effective_share
 _FIRST_BINS = DECILE_OF_BIN.searchsorted(np.arange(DECILES))
 
 
-def summarise(series: Series, period: Period | None = None, exact: Floats | None = None) -> Summary:
-    """The scores of a period, or of all steps. `exact` is as for `summarise_all`.
+def summarise(series: Series, period: Period | None = None) -> Summary:
+    """The scores of a period, or of all steps.
 
     >>> from simulation.histories import from_counts
     >>> summary = summarise(from_counts([0.1, 0.9], n=[[4, 4]], positives=[[1, 3]]))
     >>> summary.n, round(summary.brier, 4), round(summary.ece, 4), round(summary.slope, 4)
     (8, 0.21, 0.15, 0.5)
     """
-    return summarise_all([(series, period)], exact)[0]
+    return summarise_all([(series, period)])[0]
 
 
-def summarise_all(spans: Iterable[tuple[Series, Period | None]], exact: Floats | None = None) -> list[Summary]:
+def summarise_all(
+    spans: Iterable[tuple[Series, Period | None]], exact: Mapping[Any, Floats] | None = None
+) -> list[Summary]:
     """The scores of each (series, period), at a small part of the cost of taking them one by one.
 
-    `exact` has the pairs of the first span, laid out as `cells` but with one cell for each value of p.
+    Where the period is None, `exact` may have the series' pairs, laid out as `cells` with a cell for each value of p.
     """
-    summaries: list[Summary] = []
+    summaries = []
     for batch in batches(spans, lambda span: len(span[0].cells)):
         resolved = [(series, period or _resolved_steps(series)) for series, period in batch]
-        found = _summarise(resolved, None if summaries else exact)
+        found = _summarise(resolved, [exact.get(series) if exact and not period else None for series, period in batch])
         for summary, (series, period), (_, asked) in zip(found, resolved, batch, strict=True):
             if asked or period.length:
                 summary.start, summary.end = (to_datetime(step * series.step_ms) for step in period)
@@ -51,16 +54,19 @@ def _resolved_steps(series: Series) -> Period:
     return Period(int(steps[0]), int(steps[-1]) + 1) if len(steps) else Period(0, 0)
 
 
-def _summarise(spans: Sequence[Span], exact: Floats | None) -> list[Summary]:
-    by_step = [series.steps.periods(*period)[1] for series, period in spans]
-    step_totals = Runs([sums.shape[1] for sums in by_step]).sum(np.concatenate(by_step, axis=1), axis=1)
-    totals = dict(zip(STEP_FIELDS, step_totals, strict=True))
+def _summarise(spans: Sequence[Span], exact: Sequence[Floats | None]) -> list[Summary]:
+    by_step, steps = end_to_end([series.steps.periods(*period)[1] for series, period in spans], axis=1)
+    totals = dict(zip(STEP_FIELDS, steps.sum(by_step, axis=1), strict=True))
     pairs = np.maximum(totals["n"], NOTHING)
     figures = {loss: totals[loss] / pairs for loss in ("brier", "calibrated_brier", "log_loss")}
 
     rows = CellRows(spans)
     binned = rows.totals(rows.bin, BINS)[:4]
-    cells, runs = _cells_in_order(binned, exact)
+    in_order = [
+        bins.compress(bins[0] > NOTHING, axis=1) if own is None else own[:4, (own[2] / own[0]).argsort(kind="stable")]
+        for bins, own in zip(binned.swapaxes(0, 1), exact, strict=True)
+    ]
+    cells, runs = end_to_end(in_order, axis=1)
     figures |= _decompositions(binned, cells, runs, figures["brier"])
     design_effects = np.array([series.design_effect for series, _ in spans])
     reasons, lines = _lines(cells, runs, rows, design_effects / effective_share(totals["n"], totals["squared_weight"]))
@@ -78,18 +84,6 @@ def _summarise(spans: Sequence[Span], exact: Floats | None) -> list[Summary]:
             summary.intercept, summary.slope, summary.intercept_se, summary.slope_se = line
         summaries.append(summary)
     return summaries
-
-
-def _cells_in_order(binned: Floats, exact: Floats | None) -> tuple[Floats, Runs]:
-    """The (fields, cells) sums that have pairs, as one run for each span, in order of p."""
-    has_pairs = binned[0] > NOTHING
-    cells = binned.reshape(len(binned), -1).compress(has_pairs.ravel(), axis=1)
-    lengths = has_pairs.sum(axis=1)
-    if exact is not None:
-        order = (exact[2] / exact[0]).argsort(kind="stable")
-        cells = np.concatenate((exact[:4].take(order, axis=1), cells[:, lengths[0] :]), axis=1)
-        lengths[0] = len(order)
-    return cells, Runs(lengths)
 
 
 def _decompositions(binned: Floats, cells: Floats, runs: Runs, brier: Floats) -> dict[str, Floats]:

@@ -35,14 +35,16 @@ def standing_faults(series: Series, period: Period, *, z_limit: float = 3.5) -> 
     """
     by_step = band_sums(series, *period, DECILE_OF_BIN)[1]
     n, positives, residual = by_step.sum(axis=(0, 2))
-    if not n:
+    found = _against_forecasts(by_step)
+    if not found.is_material.any():
         return Standing()
-    found, z = _against_forecasts(by_step, series.design_effect)
+    runs = Runs([len(by_step)])
+    [z] = found.z([by_step], runs, series.design_effect)
     is_fault = (np.abs(z) > z_limit) & found.is_material[0]
     if is_fault[TILT] and z[TILT] < 0:
         flat = by_step.copy()  # as if every forecast had been the base rate
         flat[:, RESIDUAL] = flat[:, POSITIVES] - flat[:, PAIRS] * positives / n
-        if _against_forecasts(flat, series.design_effect)[1][TILT] < -z_limit:
+        if _against_forecasts(flat).z([flat], runs, series.design_effect)[0, TILT] < -z_limit:
             return Standing(is_inverted=True)
     variance = by_step[:, PAIRS].sum(axis=0) @ found.spread[0] / n * series.design_effect
     terms = found.basis[0, is_fault] @ by_step[:, RESIDUAL].T
@@ -51,12 +53,11 @@ def standing_faults(series: Series, period: Period, *, z_limit: float = 3.5) -> 
     return Standing(float(residual / n * is_fault[LEVEL]), float(found.sizes[0, TILT] * is_fault[TILT]))
 
 
-def _against_forecasts(by_step: Floats, design_effect: float) -> tuple[Comparison, Floats]:
-    """The comparison and its z. An outcome's variance is the most that it is from the observed to the forecast rate."""
+def _against_forecasts(by_step: Floats) -> Comparison:
+    """An outcome's variance is taken at its largest between the observed rate and the forecast one."""
     n, positives, residual = totals = by_step.sum(axis=0)
     nearest_half = np.clip(n / 2, *np.sort([positives, positives - residual], axis=0))
-    found = Comparison(_PLENTY * np.array([[n, nearest_half, 0 * n]]), totals[None])
-    return found, found.z([by_step], Runs([len(by_step)]), design_effect)[0]
+    return Comparison(_PLENTY * np.array([[n, nearest_half, 0 * n]]), totals[None])
 
 
 def _is_throughout(terms: Floats, pairs: Floats, variance: float, z_limit: float, least: float = 1 / 3) -> bool:

@@ -93,6 +93,28 @@ def test_coverage_that_falls_at_the_onset_is_selection_with_no_executed_flag(his
     assert incident.cause == "selection" and "100% did before, 50% since" in incident.advice
 
 
+@pytest.mark.parametrize(("pairs", "unheard"), [(20_000, 400), (5, 1)])
+def test_coverage_that_moves_little_or_within_chance_is_not_selection(pairs, unheard):
+    history = excursion(History(DAY_MS), 0, 100, 0.75, n=pairs)
+    add_forecasts(history, np.arange(0, 100, 3), 0.75, unheard)
+    add_forecasts(history, np.arange(100, 120), 0.75, 2 * unheard)
+    assert explained(excursion(history, 100, 120, 0.4, n=pairs)).cause == "unexplained"
+
+
+def test_a_changed_mix_is_not_blamed_for_a_drift_in_every_segment():
+    history = History(DAY_MS)
+    for segment, before, after in (("us", 180, 20), ("eu", 20, 180)):
+        excursion(history, 0, 100, 0.75, n=before, segment=segment)
+        excursion(history, 100, 120, 0.6, n=after, segment=segment)
+    incident = explained(history)
+    assert incident.cause == "unexplained" and "segment" not in incident.advice
+
+
+def test_a_second_drift_months_later_does_not_change_the_cause(history):
+    excursion(history, 100, 200, 0.6, model="m1", prompt="bad")
+    assert explained(excursion(history, 200, 400, 0.95, model="m1", prompt="bad")).cause == "prompt_edit"
+
+
 def test_a_shift_in_one_segment_is_said_to_be():
     history = excursion(History(DAY_MS), 0, 120, 0.75, segment="us")
     excursion(history, 0, 100, 0.75, segment="eu\x1b")

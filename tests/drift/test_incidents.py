@@ -6,6 +6,7 @@ import pytest
 from monitor.drift.incidents import IncidentTracker, TrackerState
 from monitor.instants import to_datetime
 from monitor.settings import DAY_MS, load_settings
+from monitor.stats.deciles import decile_table
 from monitor.storage import wire
 from monitor.sums.bins import logit, sigmoid
 from monitor.sums.history import History
@@ -77,7 +78,8 @@ def test_a_third_of_a_point_is_reported_and_does_not_page():
     tracker, history = at_once(n, positives, p=[0.7])
     assessment = tracker.assess(history, 120 * DAY_MS)
     assert (tracker.incidents, assessment.state) == ([], "ok")
-    assert assessment.deciles[7].observed - assessment.deciles[7].predicted == pytest.approx(0.003, abs=0.001)
+    decile = decile_table(history, tracker.ripeness.window, tracker.ripeness.window.baseline)[7]
+    assert decile.observed - decile.predicted == pytest.approx(0.003, abs=0.001)
 
 
 def test_one_row_against_a_hundred_is_too_little_data():

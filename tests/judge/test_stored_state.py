@@ -15,7 +15,7 @@ from monitor.join.batches import RowBatch, SumBatch, records_of
 from monitor.join.shard import Shard
 from monitor.join.sieve import EpisodeSieve
 from monitor.judge.judge import Judge
-from monitor.judge.report import stream_report
+from monitor.judge.report import stream_reports
 from monitor.settings import DAY_MS
 from monitor.storage import wire
 from tests.driver import NOW_MS, Driver, decode
@@ -64,8 +64,8 @@ def test_building_a_report_changes_nothing_that_is_stored():
     before = list(driver.pipeline.judge.snapshot())
 
     judge = driver.pipeline.judge
-    (pool,) = judge.pools_due(everything=True)
-    (incident,) = stream_report(judge, judge.streams["a"], judge.members(pool), driver.now_ms).incidents
+    judge.pools_due(everything=True)
+    (incident,) = stream_reports(judge, [judge.streams["a"]], driver.now_ms)["a"].incidents
 
     assert incident != judge.streams["a"].tracker.incidents[0], "its cause was not weighed again"
     assert list(judge.snapshot()) == before

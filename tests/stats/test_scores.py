@@ -57,7 +57,7 @@ def test_scores_agree_with_the_rows():
     p = rng.beta(2, 2, 5000)
     y = rng.random(5000) < sigmoid(0.3 + 0.6 * logit(p))
     history = from_events(rng.random(5000) * 20, p, y)
-    exact, binned = summarise(history, exact=exact_cells(p, y)), summarise(history)
+    binned, exact = summarise_all([(history, Period(0, 20)), (history, None)], {history: exact_cells(p, y)})
     line = LogisticRegression(C=1e9, tol=1e-9).fit(logit(p)[:, None], y)
     assert (exact.intercept, exact.slope) == pytest.approx((line.intercept_[0], line.coef_[0, 0]), abs=1e-5)
     assert binned.slope == pytest.approx(exact.slope, abs=0.002)
@@ -89,7 +89,7 @@ def test_published_figures(shared_data, file, model, brier, corp, line):
     p, y = (np.array([float(row[name]) for row in rows]) for name in ("predicted_probability", "outcome_at_horizon"))
     days = np.array([row["asof_ts"][:10] for row in rows], "datetime64[D]").astype(float)
     history = from_events(days, p, y)
-    summary = summarise(history, exact=exact_cells(p, y))
+    [summary] = summarise_all([(history, None)], {history: exact_cells(p, y)})
     assert round(summary.brier, 6) == brier
     assert tuple(f"{v:.{len(corp[0]) - 2}f}" for v in (summary.mcb, summary.dsc, summary.uncertainty)) == corp
     assert line is None or (summary.intercept, summary.slope) == pytest.approx(line, abs=0.0006)
