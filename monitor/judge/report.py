@@ -42,7 +42,7 @@ def stream_reports(
     cells = {stream.history: exact[stream.name] for stream in streams if exact and stream.name in exact}
     scores = dict(zip(spans, summarise_all(spans, cells), strict=True))
     tables = decile_tables((history, window, window.baseline) for history, window in windows)
-    members = {pool: judge.members(pool) for pool in {stream.pool for stream in streams}}
+    members = {pool: dict(judge.members(pool)) for pool in {stream.pool for stream in streams}}
     for stream in streams:  # one may have changed its pool since the round began
         members[stream.pool].setdefault(stream.name, (stream.history, stream.tracker.ripeness))
     return {

@@ -17,11 +17,11 @@ def test_independent_terms_mostly_keep_the_textbook_variance(steps):
 
 
 @pytest.mark.parametrize(("lasts", "strength"), [(1, 3), (4, 1), (10, 0.5), (4, 1e5)])
-def test_the_variance_of_a_sum_under_shocks(lasts, strength):
+def test_the_error_of_a_sum_holds_its_level_under_shocks(lasts, strength):
     rng = np.random.default_rng(0)
     kicks = rng.normal(0, (strength / lasts) ** 0.5, (364 + lasts, SERIES))
     terms = rng.normal(size=(365, SERIES)) + sum(kicks[lag : lag + 365] for lag in range(lasts))
-    assert np.median(inflation_of(terms)) == pytest.approx(1 + strength * lasts, rel=0.25)
+    assert 0.92 < np.mean(np.abs(terms.sum(axis=0)) < 1.96 * np.sqrt(365 * inflation_of(terms))) < 0.99
 
 
 def test_runs_with_nothing_to_measure():
