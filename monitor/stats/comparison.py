@@ -9,7 +9,7 @@ import numpy as np
 
 from monitor.arrays import Floats, Ints, Mask
 from monitor.stats.batch import Runs
-from monitor.stats.contrast import BEND, PAIRS, POSITIVES, RESIDUAL, TINY, Contrast, compare_bands, rate_of
+from monitor.stats.contrast import BEND, PAIRS, POSITIVES, RESIDUAL, TILT, TINY, Contrast, compare_bands, rate_of
 from monitor.stats.correlation import variance_inflation
 from monitor.stats.logistic import NOTHING
 from monitor.sums.bins import DECILES, logit
@@ -36,6 +36,8 @@ def shape_terms(by_step: Floats, runs: Runs, basis: Floats) -> Floats:
 class Comparison:
     """The `Contrast` of (comparisons, 3, deciles) sums, without its bend, which mostly fits the noise of a few steps.
 
+    The tilt is linear in `along`.
+
     >>> before, after = np.zeros((2, 1, 3, DECILES))
     >>> before[0, :, 5], after[0, :, 5] = (100, 55, 0), (100, 45, -10)
     >>> comparison = Comparison(before, after)
@@ -46,22 +48,25 @@ class Comparison:
     basis: Floats  # (comparisons, shapes, deciles); zero for a shape that the deciles in common cannot show
     logits: Floats  # (comparisons, deciles): the shift that the two shapes make together
     size: Floats  # of that shift, in probability: the root mean square over the pairs
-    sizes: Floats  # (comparisons, shapes): the same for each shape alone, with its sign
-    freedom: Ints  # how many shapes can be shown: 0 where the two sets have no decile in common
+    sizes: Floats  # (comparisons, shapes): the mean change in residual, and its rise for a standard deviation of tilt
     is_material: Mask  # whether each of those is over `points` or, for rare events, this `share` of the forecast rate
+    freedom: Ints  # how many shapes can be shown: 0 where the two sets have no decile in common
 
-    def __init__(self, before: Floats, after: Floats, points: float = 2.0, share: float = 0.2) -> None:
-        contrast = Contrast(before, after, DECILE_LOGITS)
+    def __init__(
+        self, before: Floats, after: Floats, along: Floats = DECILE_LOGITS, points: float = 2.0, share: float = 0.2
+    ) -> None:
+        contrast = Contrast(before, after, along)
         self.basis = contrast.basis[:, :BEND]
         self.spread = outcome_variance(before + after)
         self._z_if_independent = (contrast.shift / np.sqrt(contrast.variance))[:, :BEND]
-        by_shape = contrast.shift[:, :BEND, None] * self.basis
-        pairs = compare_bands(before, after)[0]
-        weight = self.spread**2 * pairs / (pairs.sum(axis=1, keepdims=True) + TINY)
+        pairs, excess = compare_bands(before, after)
+        total = pairs.sum(axis=1, keepdims=True) + TINY
         self.freedom = np.minimum(np.count_nonzero(pairs > NOTHING, axis=1), BEND)
-        self.logits = by_shape.sum(axis=1)
-        self.size = np.sqrt(np.vecdot(self.logits**2, weight))
-        self.sizes = np.sqrt(np.vecdot(by_shape**2, weight[:, None])) * np.sign(self._z_if_independent)
+        self.logits = (contrast.shift[:, :BEND, None] * self.basis).sum(axis=1)
+        self.size = np.sqrt(np.vecdot((self.logits * self.spread) ** 2, pairs / total))
+        shapes = self.basis.copy()
+        shapes[:, TILT] -= np.vecdot(shapes[:, TILT], pairs / total)[:, None]  # so that it holds none of the level
+        self.sizes = np.vecdot(shapes, excess[:, None]) / np.sqrt(np.vecdot(shapes**2, pairs[:, None]) * total + TINY)
         n, positives, residual = after.sum(axis=2).T
         rarer = np.minimum(positives - residual, n - positives + residual) / (n + TINY)
         self.is_material = np.abs(self.sizes) > np.minimum(points / 100, share * rarer)[:, None]

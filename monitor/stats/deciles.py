@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -19,14 +18,8 @@ from monitor.sums.series import Series
 STRUCTURAL_DECILES = 3  # this many in one direction page under `drift.rule = deciles`
 NOISE_STEPS = 365  # how far back the correlation of outcomes is measured
 
-
-class _Reading(NamedTuple):
-    """The steps on which the noise is measured, their (steps, 3, deciles) sums, and two periods among them."""
-
-    steps: Ints
-    sums: Floats
-    window: Period
-    baseline: Period
+# The steps on which the noise is measured, their (steps, 3, deciles) sums, and the window and baseline among them.
+_Reading = tuple[Ints, Floats, Period, Period]
 
 
 def decile_table(series: Series, window: Period, baseline: Period) -> list[Decile]:
@@ -45,7 +38,7 @@ def decile_tables(comparisons: Iterable[tuple[Series, Period, Period]]) -> list[
     """`decile_table` for each (series, window, baseline), at a small part of the cost of taking them one by one."""
     tables = []
     for batch in batches(comparisons, lambda each: len(each[0].cells) + DECILES * len(each[0].steps)):
-        z = _z([_Reading(*band_sums(series, *_noise_period(*two), DECILE_OF_BIN), *two) for series, *two in batch])
+        z = _z([(*band_sums(each, *_noise_period(now, then), DECILE_OF_BIN), now, then) for each, now, then in batch])
         rows = CellRows([(series, period) for series, *periods in batch for period in periods])
         totals = rows.totals(DECILE_OF_BIN[rows.bin], DECILES)
         n, positives, p, _, served = totals[:, ::2]
@@ -71,14 +64,14 @@ def z_by_window(series: Series, comparisons: Sequence[tuple[Period, Period]]) ->
     spans = [_noise_period(*periods) for periods in comparisons]
     steps, sums = band_sums(series, int(np.min(spans)), int(np.max(spans)), DECILE_OF_BIN)
     known = [slice(*rows) for rows in steps.searchsorted(spans).tolist()]
-    readings = (_Reading(steps[rows], sums[rows], *two) for rows, two in zip(known, comparisons, strict=True))
-    for batch in batches(readings, lambda reading: DECILES * len(reading.steps)):
+    readings = ((steps[rows], sums[rows], *two) for rows, two in zip(known, comparisons, strict=True))
+    for batch in batches(readings, lambda reading: DECILES * len(reading[0])):
         yield from _z(batch)
 
 
 def decile_z(steps: Ints, sums: Floats, window: Period, baseline: Period) -> Floats:
     """Each decile's change in mean residual over its standard error, from `band_sums`. NaN where pairs are too few."""
-    return np.asarray(_z([_Reading(steps, sums, window, baseline)])[0])
+    return np.asarray(_z([(steps, sums, window, baseline)])[0])
 
 
 def drifting_deciles(deciles: list[Decile], limit: float) -> dict[Direction, int]:

@@ -9,7 +9,7 @@ from monitor.arrays import Floats
 from monitor.report.scores import Summary
 from monitor.stats.batch import Runs
 from monitor.stats.comparison import Comparison
-from monitor.stats.contrast import LEVEL, PAIRS, POSITIVES, RESIDUAL, TILT, band_sums
+from monitor.stats.contrast import PAIRS, POSITIVES, RESIDUAL, TILT, TINY, band_sums
 from monitor.sums.bins import DECILE_OF_BIN
 from monitor.sums.periods import WINDOW_STEPS, Period
 from monitor.sums.series import Series
@@ -34,8 +34,9 @@ def standing_faults(series: Series, period: Period, *, z_limit: float = 3.5) -> 
     -0.1
     """
     by_step = band_sums(series, *period, DECILE_OF_BIN)[1]
-    n, positives, residual = by_step.sum(axis=(0, 2))
-    found = _against_forecasts(by_step)
+    n, positives, residual = by_step.sum(axis=0)
+    p = (positives - residual) / (n + TINY)
+    found = _against_forecasts(by_step, p)
     if not found.is_material.any():
         return Standing()
     runs = Runs([len(by_step)])
@@ -43,21 +44,24 @@ def standing_faults(series: Series, period: Period, *, z_limit: float = 3.5) -> 
     is_fault = (np.abs(z) > z_limit) & found.is_material[0]
     if is_fault[TILT] and z[TILT] < 0:
         flat = by_step.copy()  # as if every forecast had been the base rate
-        flat[:, RESIDUAL] = flat[:, POSITIVES] - flat[:, PAIRS] * positives / n
-        if _against_forecasts(flat).z([flat], runs, series.design_effect)[0, TILT] < -z_limit:
+        flat[:, RESIDUAL] = flat[:, POSITIVES] - flat[:, PAIRS] * positives.sum() / n.sum()
+        if _against_forecasts(flat, p).z([flat], runs, series.design_effect)[0, TILT] < -z_limit:
             return Standing(is_inverted=True)
-    variance = by_step[:, PAIRS].sum(axis=0) @ found.spread[0] / n * series.design_effect
+    variance = n @ found.spread[0] / n.sum() * series.design_effect
     terms = found.basis[0, is_fault] @ by_step[:, RESIDUAL].T
     if not any(_is_throughout(each, by_step[:, PAIRS].sum(axis=1), variance, z_limit) for each in terms):
         return Standing()
-    return Standing(float(residual / n * is_fault[LEVEL]), float(found.sizes[0, TILT] * is_fault[TILT]))
+    return Standing(*(found.sizes[0] * is_fault).tolist())
 
 
-def _against_forecasts(by_step: Floats) -> Comparison:
-    """An outcome's variance is taken at its largest between the observed rate and the forecast one."""
+def _against_forecasts(by_step: Floats, p: Floats) -> Comparison:
+    """The tilt is along each decile's mean `p`, which is finite even for forecasts of 0 and 1.
+
+    An outcome's variance is taken at its largest between the observed rate and the forecast one.
+    """
     n, positives, residual = totals = by_step.sum(axis=0)
     nearest_half = np.clip(n / 2, *np.sort([positives, positives - residual], axis=0))
-    return Comparison(_PLENTY * np.array([[n, nearest_half, 0 * n]]), totals[None])
+    return Comparison(_PLENTY * np.array([[n, nearest_half, 0 * n]]), totals[None], along=p)
 
 
 def _is_throughout(terms: Floats, pairs: Floats, variance: float, z_limit: float, least: float = 1 / 3) -> bool:

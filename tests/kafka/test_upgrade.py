@@ -9,7 +9,7 @@ from tests.faults import checks
 from tests.faults.traffic import Traffic
 from tests.records.examples import prediction
 from tests.services.deployment import Deployment
-from tests.services.golden import Golden, wait_for_report
+from tests.services.golden import Golden, wait_for_report, with_leeway
 from tests.services.kafka import Cluster
 from tests.services.release import FORMAT_1, checkout_of, entry_of
 from tests.services.support import wait_until
@@ -81,7 +81,7 @@ def test_an_upgraded_deployment_is_backed_up_and_goes_on_on_another_broker(deplo
     counts = golden.json("report.json")["counts"]
     old.wait_counts(joined=counts["joined"] + 10)
     assert old.stop() == 0
-    report = orjson.loads(deployment.calmon("status", "--json", entry=old_release).stdout)
+    report = with_leeway(orjson.loads(deployment.calmon("status", "--json", entry=old_release).stdout))
     for topic in (deployment.predictions, deployment.outcomes):
         deployment.delete_records(topic)
 

@@ -17,8 +17,12 @@ from tests.services.support import ROOT, wait_until
 
 GOLDEN = ROOT / "tests" / "golden"
 _HEADER_BYTES = 9  # the format, and a checksum
-_ESTIMATES = ("intercept_se", "slope_se", "residual_se", "z")
-_ANY_NUMBER = pytest.approx(0, abs=1e9)
+# How far a figure that is estimated anew from the stored sums may be from its release's.
+_ESTIMATES = {
+    **{name: {"rel": 1} for name in ("intercept_se", "slope_se", "residual_se")},
+    **{name: {"rel": 0.001} for name in ("shift_points", "size_points")},
+    "z": {"rel": 1, "abs": 0.5},
+}
 _OUTPUT_FIELDS = ("calibrated_probability", "calibrator_version")
 
 
@@ -42,7 +46,7 @@ class Golden:
         self.flags = [word for setting, value in settings for word in ("--set", f"{setting}={value}")]
 
     def json(self, file):
-        return without_estimates(orjson.loads((self.folder / file).read_text()))
+        return with_leeway(orjson.loads((self.folder / file).read_text()))
 
     def lines(self, file):
         return [orjson.loads(line) for line in (self.folder / file).read_text().splitlines()]
@@ -130,14 +134,16 @@ class Golden:
         return self._first_offset(at["topic"], at["partition"]) + bisect_left(offsets, at["offset"])
 
 
-def without_estimates(document):
-    """With any number allowed for each figure that rests on a model of noise. Those are neither stored nor exact."""
+def with_leeway(document):
+    """With room around each figure that rests on a model of noise or a prior, which a release may refine."""
     if isinstance(document, list):
-        return [without_estimates(value) for value in document]
+        return [with_leeway(value) for value in document]
     if not isinstance(document, dict):
         return document
     return {
-        name: _ANY_NUMBER if name in _ESTIMATES and value is not None else without_estimates(value)
+        name: pytest.approx(value, **_ESTIMATES[name])
+        if name in _ESTIMATES and value is not None
+        else with_leeway(value)
         for name, value in document.items()
     }
 
