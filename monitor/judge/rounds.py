@@ -74,6 +74,10 @@ class Rounds:
     def is_in_round(self) -> bool:
         return self._round is not None
 
+    @property
+    def is_in_backlog(self) -> bool:
+        return self._schedule.is_waiting
+
     def take(self, sum_batch: SumBatch, now_ms: int) -> None:
         self._now_ms = now_ms
         self._let_streams_in()

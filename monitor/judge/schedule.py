@@ -32,6 +32,7 @@ class Schedule:
     """
 
     def __init__(self, clock: Callable[[], float], timing: Timing) -> None:
+        self.is_waiting = False  # for the rest of what is arriving, as of the last `next_round`
         self._clock = clock
         self._timing = timing
         self._has_news = True
@@ -59,7 +60,8 @@ class Schedule:
         """The round to start now, if any. Call `end_round` when it is over."""
         now, timing = self._clock(), self._timing
         patience = self._patience(now, is_caught_up)
-        if not patience:
+        self.is_waiting = patience > 0
+        if not self.is_waiting:
             self._free_at = now
         sweeps = now - self._swept_at > timing.sweep
         if not (self._has_news or has_stale_pools or awaits_replay or sweeps):

@@ -98,13 +98,14 @@ def put(cluster, changelog, slot, filler, size=MEGABYTE):
     cluster.commit()
 
 
-def test_the_log_stays_within_a_multiple_of_the_state_and_gives_it_back():
+@pytest.mark.parametrize(("in_backlog", "multiple"), [(False, 2), (True, 8)])
+def test_the_log_stays_within_a_multiple_of_the_state_and_gives_it_back(in_backlog, multiple):
     cluster = Cluster()
     changelog = restored(cluster)
     for change in range(60):
         put(cluster, changelog, change % 3, change)
-        changelog.tend(cluster)
-        assert sum(len(value) for _, value in cluster.records[cluster.first :]) < (2 * 3 + 8 + 1) * MEGABYTE
+        changelog.tend(cluster, in_backlog)
+        assert sum(len(value) for _, value in cluster.records[cluster.first :]) < (multiple * 3 + 8 + 1) * MEGABYTE
     assert restored(cluster).state.values == changelog.state.values
 
 

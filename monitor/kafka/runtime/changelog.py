@@ -82,9 +82,13 @@ class Changelog(Generic[State]):
         if (changes := self.state.changes()) is not None:
             self._append(session, CHANGE, changes)
 
-    def tend(self, session: Session) -> None:
-        """Between transactions: snapshot if the log has outgrown the state, and trim what is no longer needed."""
-        if self.state.needs_compaction or self._cost > 2 * self.state.nbytes + _SMALLEST_LOG_BYTES:
+    def tend(self, session: Session, in_backlog: bool = False) -> None:
+        """Between transactions: snapshot if the log has outgrown the state, and trim what is no longer needed.
+
+        In a backlog the log may grow further, since a snapshot would be outgrown again within seconds.
+        """
+        most_cost = (8 if in_backlog else 2) * self.state.nbytes + _SMALLEST_LOG_BYTES
+        if self.state.needs_compaction or self._cost > most_cost:
             self._snapshot(session)
         committed = session.positions[self._source].committed
         if committed and self._clock() - self._trimmed_at > _TRIM_INPUT_SECONDS:

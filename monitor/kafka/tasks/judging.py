@@ -76,7 +76,7 @@ class Judging(Task):
         if session.has_uncommitted_output:
             session.commit()
             if not rounds.is_in_round:
-                self._log.tend(session)
+                self._log.tend(session, rounds.is_in_backlog)
                 self.vitals.state_bytes = rounds.judge.resident_bytes
 
 
