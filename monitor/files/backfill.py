@@ -99,7 +99,9 @@ def _encoded(log: Log, chunk: Chunk, is_backfill: bool) -> tuple[Texts, Texts, T
 
 def _values(log: Log, chunk: Chunk) -> Values:
     """What the records say, spelled so that the default settings and the user's both read it alike."""
-    settings, rows, cells = log.settings, chunk.built.rows, chunk.cells
+    settings = log.settings
+    rows = chunk.built.rows
+    cells = chunk.cells
     values: Values = {}
     for role, keys in cells.keys.items():
         stated: list[Any] = keys if all(keys) else [key or None for key in keys]
@@ -129,7 +131,8 @@ def _places(values: Values, mapping: dict[str, tuple[Part, ...]]) -> dict[Part, 
 
 def _pieces(role: str, column: Sequence[Any], count: int) -> list[Sequence[Any]]:
     """Columns of parts that a worker joins into `column` again."""
-    separator, filler = separator_of(role), "-" if role in KEY_ROLES else None  # an id needs all of its parts
+    separator = separator_of(role)
+    filler = "-" if role in KEY_ROLES else None  # an id needs all of its parts
     split = [[None] * count if value is None else str(value).split(separator, count - 1) for value in column]
     return [[parts[place] if place < len(parts) else filler for parts in split] for place in range(count)]
 

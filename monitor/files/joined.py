@@ -27,7 +27,7 @@ from monitor.sums.history import EXECUTED, NOT_EXECUTED
 
 _ISO = "'%Y-%m-%dT%H:%M:%S.%gZ'"
 _LONGEST_CSV_FIELDS = MAX_LINE_BYTES * 9 // 20  # of each of a row's two records, so that an audit can read the line
-_PAIRED_AT_ONCE = 100_000  # forecasts, so that memory does not grow with the topics
+_PAIRED_AT_ONCE = 100_000  # forecasts: pairing takes several times their own size
 _TEXT_ROLES = [role for role in ROLES["predictions"] if role not in ("time", "executed")]
 # What pairing finds for each forecast. `outcome_place` is -1 where no record holds its outcome.
 _FOUND = dict.fromkeys(("place", "is_kept", "time", "y", "resolved", "execution", "outcome_place", "version"), "i8")
@@ -38,7 +38,9 @@ class JoinedLog:
     """Takes the topics' records in any order, pairs them by `records.pairing`, and writes them to `destination`."""
 
     def __init__(self, database: Database, settings: Settings, destination: Path) -> None:
-        self._database, self._settings, self._destination = database, settings, destination
+        self._database = database
+        self._settings = settings
+        self._destination = destination
         self._by_question = "question" in sources(settings, "predictions")
         texts = dict.fromkeys([*_TEXT_ROLES, "others"], Texts)
         self._forecasts = ScratchTable(database, rows=FORECAST, arrival="i8", is_backfill="?", **texts)
@@ -93,7 +95,8 @@ class JoinedLog:
         )
         results = ScratchTable(self._database, **_FOUND)
         results.append(len(forecasts["rows"]), {})
-        found, groups = results.columns(), len(forecasts["rows"]) // _PAIRED_AT_ONCE + 1
+        found = results.columns()
+        groups = len(forecasts["rows"]) // _PAIRED_AT_ONCE + 1
         for places, outcome_places, output_places in zip(
             by_key(forecasts["rows"]["key"], forecasts["arrival"], groups),
             by_key(outcomes["rows"]["key"], outcomes["arrival"], groups),
@@ -103,7 +106,8 @@ class JoinedLog:
             rows = forecasts["rows"].take(places)
             stands = pairing.firsts(rows["ident"], rows["key"]) == np.arange(len(rows))
             stands &= (rows["time"] >= start_ms) & (rows["time"] < end_ms)
-            places, rows = places[stands], rows.compress(stands)
+            places = places[stands]
+            rows = rows.compress(stands)
             its_output = {name: column.take(output_places) for name, column in output.items()}
             served = self.served.of(rows, forecasts["is_backfill"][places], its_output)
             paired = self._paired(rows, outcomes["rows"].take(outcome_places), outcome_places, now_ms)
@@ -138,7 +142,8 @@ class JoinedLog:
         }
 
     def _write(self, forecasts: dict[str, Any], outcomes: dict[str, Any]) -> int:
-        settings, words = self._settings, outcome_words(self._settings)
+        settings = self._settings
+        words = outcome_words(self._settings)
         cells = {role: Cell(f"nullif(f.{role}, '')") for role in ROLES["predictions"]}
         if not self._by_question:
             del cells["question"]

@@ -70,13 +70,15 @@ class OtherFields:
 
     def cells(self, column: str) -> list[tuple[str, Cell]]:
         """Each field's name and cell, given the SQL for a column that holds what `of` returned."""
-        counts, kinds = Counter[str](), defaultdict[str, set[type]](set)
+        counts = Counter[str]()
+        kinds = defaultdict[str, set[type]](set)
         for (name, kind), count in self._counts.items():
             counts[name] += count
             kinds[name].add(kind)
         usable = [name for name in counts if "\0" not in name]  # SQL cannot spell the others
         names = sorted(sorted(usable, key=lambda name: (-counts[name], name))[:MOST_COLUMNS])
-        fields, types = f"nullif({column}, '')", [_sql_type(kinds[name]) for name in names]
+        fields = f"nullif({column}, '')"
+        types = [_sql_type(kinds[name]) for name in names]
         texts = json_cells(fields, names)
         cells = [(name, Cell(f"{texts}[{i + 1}]::{types[i]}", types[i])) for i, name in enumerate(names)]
         if len(names) < len(counts):

@@ -56,7 +56,8 @@ def iso_times(epoch_ms: Ints) -> list[str]:
     """ISO 8601 in UTC, with milliseconds if any has some. It joins pieces from tables: numpy's own way is slow."""
     days, clock_ms = np.divmod(epoch_ms, DAY_MS)
     distinct, which = np.unique(days, return_inverse=True)
-    minutes, seconds = clock_ms // MINUTE_MS, clock_ms // SECOND_MS % 60
+    minutes = clock_ms // MINUTE_MS
+    seconds = clock_ms // SECOND_MS % 60
     pieces = [np.datetime_as_string(distinct.view("datetime64[D]")).astype("S10").take(which)]
     pieces += [_spelled("T%02d", minutes // 60), _spelled(":%02d", minutes % 60), _spelled(":%02d", seconds)]
     if (milliseconds := clock_ms % SECOND_MS).any():

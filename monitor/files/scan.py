@@ -59,7 +59,8 @@ class Scan:
 
     def batches(self, keep_keys: bool, hash_as_worker: bool) -> Iterator[Cells]:
         """Unless `hash_as_worker` is set, ids get DuckDB's hashes, which cost far less. Forecasts always have ids."""
-        query, done = self._query(keep_keys or hash_as_worker), 0
+        query = self._query(keep_keys or hash_as_worker)
+        done = 0
         while True:
             with suppress(TryAgain):  # with more memory, and from the start
                 for positions, batch in self._pieces(query, done):

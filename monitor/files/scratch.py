@@ -23,7 +23,8 @@ class ScratchTable:
     def append(self, size: int, columns: Mapping[str, Any]) -> None:
         """The texts of a column must lie one after the other. A column that is None or left out is empty, or 0."""
         for name, kind in self._types.items():
-            column, file = columns.get(name), self._files[name]
+            column = columns.get(name)
+            file = self._files[name]
             if kind is Texts:
                 ends = np.zeros(size, np.int64) if column is None else column.stops
                 file.write((ends + self._text_files[name].tell()).data)

@@ -53,7 +53,8 @@ class Cell(NamedTuple):
     @property
     def name(self) -> str:
         """The text as it was before an export kept it from being a formula."""
-        name, sql = unguarded(self.text) if self.may_be_guarded else self.text, self.sql
+        name = unguarded(self.text) if self.may_be_guarded else self.text
+        sql = self.sql
         if self.type != "VARCHAR":
             return name
         # Most are ASCII, with no space and no apostrophe in front. To see that costs less than to trim them.

@@ -137,7 +137,8 @@ def _keyed(dtype: np.dtype[Any], columns: Columns, size: int) -> tuple[Rows, Arr
     """Rows with their join key and execution state, and 64 bits of each id's hash."""
     ids, reasons = _checked_keys(columns["id"] if "id" in columns else [None] * size)
     rows = np.zeros(size, dtype)
-    rows["key"], rows["key_low"] = ids.high, ids.low
+    rows["key"] = ids.high
+    rows["key_low"] = ids.low
     if "question" in columns:
         questions, question_reasons = _checked_keys(columns["question"])
         is_asked = question_reasons != REASON["missing_id"]

@@ -136,7 +136,8 @@ def _read(shape: bytes, characters: Array, dialect: Dialect) -> Floats | float:
     matches = (re.fullmatch(pattern, text) for pattern in (_IN_FILES if dialect.is_file else _IN_RECORDS))
     if not (match := next(filter(None, matches), None)):
         return np.inf
-    words, fields = match.groupdict(), _fields(match, characters)
+    words = match.groupdict()
+    fields = _fields(match, characters)
     days, valid = _days(words, fields, dialect)
     if number:  # 20180913 is a date only in the years in which it can hardly be anything else
         valid &= (fields["year"] >= 1900) & (fields["year"] <= 2099)

@@ -32,7 +32,8 @@ class Input(NamedTuple):
 
 def send(settings: Settings, batches: Iterable[Records]) -> Counter[str]:
     """Write the records, and wait until the cluster has them all. Returns how many went to each topic."""
-    writer, sent = Writer(settings, compression="lz4"), Counter[str]()
+    writer = Writer(settings, compression="lz4")
+    sent = Counter[str]()
     try:
         for records in batches:
             writer.send_all(zip(*records, strict=True))
@@ -46,7 +47,8 @@ def send(settings: Settings, batches: Iterable[Records]) -> Counter[str]:
 
 def read_inputs(settings: Settings, now_ms: int) -> Iterator[Input]:
     """What the predictions topic holds at this moment, and then what the outcomes topic holds."""
-    admin, topics = clients.connect(settings), {side: getattr(settings, side) for side in SIDES}
+    admin = clients.connect(settings)
+    topics = {side: getattr(settings, side) for side in SIDES}
     for side, topic in topics.items():
         if not partition_counts(admin, settings, [topic]):
             raise CalmonError(f"topic {topic} does not exist: name another with --{side}")
@@ -57,7 +59,8 @@ def read_inputs(settings: Settings, now_ms: int) -> Iterator[Input]:
 def as_inputs(
     settings: Settings, side: Side, batches: Iterable[dict[int, list[Message]]], now_ms: int
 ) -> Iterator[Input]:
-    decoder, builder = MessageDecoder(settings, side), RowBuilder(settings)
+    decoder = MessageDecoder(settings, side)
+    builder = RowBuilder(settings)
     for runs in batches:
         arrivals = Arrivals(runs, decoder, now_ms)
         columns, stamps = arrivals.decoded.columns, arrivals.messages.stamps

@@ -139,7 +139,8 @@ class Tail:
 
     def _unfinished(self) -> set[Partition]:
         """A topic that is written without pause never signals its end. Passing the end that it first had will do."""
-        reader, unfinished = self._reader, set()
+        reader = self._reader
+        unfinished = set()
         for partition in reader.positions.keys() - reader.ended:
             if reader.positions[partition] and partition not in self._first_ends:
                 _, end = reader.consumer.get_watermark_offsets(TopicPartition(*partition), cached=True)
