@@ -30,7 +30,9 @@ def test_a_plain_stream_has_nothing_to_say():
     assert not notices
 
 
-@pytest.mark.parametrize(("rate_now", "says"), [(0.5, "No segment's residual has moved"), (0.3, "moved within 'hard'")])
+@pytest.mark.parametrize(
+    ("rate_now", "says"), [(0.5, "No segment's residual has moved"), (0.48, "No segment"), (0.3, "moved within 'hard'")]
+)
 def test_a_changed_mix_is_told_from_a_changed_model(rate_now, says):
     history, hard = History(DAY_MS), np.where(DAYS < 45, 20, 80)
     add_pairs(history, DAYS, 0.7, 0.7 * (100 - hard), 100 - hard, variant=Variant(segment="easy"))
@@ -84,3 +86,17 @@ def test_repeated_episodes_are_counted():
     parts, notices = taken_apart(add_pairs(History(DAY_MS), DAYS[episode], 0.5, episode % 2, episode=episode))
     assert parts.repeated_rows == 360
     assert "360 pairs (80%)" in notices["repeated_episodes"] and "5.0 pairs" in notices["repeated_episodes"]
+
+
+def test_a_trickle_of_another_model_or_of_unexecuted_forecasts_is_no_warning():
+    history = add_pairs(History(DAY_MS), DAYS, 0.7, 700, 1000, variant=Variant("a"), execution=EXECUTED)
+    add_forecasts(history, DAYS, 0.7, 5, variant=Variant("b"), execution=NOT_EXECUTED)
+    assert not taken_apart(history)[1]
+
+
+def test_a_handful_of_forecasts_shows_neither_a_changed_mix_nor_selection():
+    history = History(DAY_MS)
+    for day, segment in ((10, "a"), (11, "a"), (12, "b"), (70, "a"), (71, "b"), (72, "b")):
+        add_pairs(history, day, 0.7, 1, variant=Variant(segment=segment), execution=EXECUTED)
+    add_forecasts(history, [73, 74], 0.7, variant=Variant(segment="b"), execution=NOT_EXECUTED)
+    assert not taken_apart(history)[1]

@@ -122,6 +122,15 @@ def test_a_shift_in_one_segment_is_said_to_be():
     assert incident.cause == "unexplained" and r"segment 'eu\x1b'" in incident.advice
 
 
+@pytest.mark.parametrize(("n", "other_rate"), [(2, 0.75), (5000, 0.6)])
+def test_a_segment_is_not_named_by_chance_or_for_moving_a_little_more(n, other_rate):
+    history = History(DAY_MS)
+    for segment, rate in (("us", other_rate), ("eu", 0.55)):
+        excursion(history, 0, 100, 0.75, n=n, segment=segment)
+        excursion(history, 100, 120, rate, n=n, segment=segment)
+    assert "segment" not in explained(history).advice
+
+
 def test_an_earlier_incident_is_kept_out_of_the_baseline():
     history = excursion(History(DAY_MS), 0, 80, 0.4, prompt="a")
     excursion(history, 80, 100, 0.75, prompt="a")
