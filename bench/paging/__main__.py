@@ -106,7 +106,8 @@ class Benchmark:
                 ours = {index: product.delay(world) for index, world in enumerate(streams)}
                 if not (streams := [streams[index] for index, days in ours.items() if days is not None]):
                     continue
-                found = {"calmon": list(filter(None, ours.values())), "oracle": peers.oracle_delays(streams, quiet)}
+                whole_days = np.ceil(list(filter(None, ours.values())))  # the peers see no part of a day
+                found = {"calmon": whole_days, "oracle": peers.oracle_delays(streams, quiet)}
                 for (tuning, strictness), (name, peer) in itertools.product(tunings.items(), rivals.items()):
                     found[tuning, name] = list(map(peers.first_delay, peer(strictness[name], streams), streams))
                 for method, days in found.items():

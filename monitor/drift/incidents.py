@@ -19,21 +19,18 @@ from monitor.drift.running import DAWN, REACH, RunningSums
 from monitor.drift.sequential import SequentialRule
 from monitor.drift.shift import describe
 from monitor.instants import to_datetime
-from monitor.report.drift import Incident
+from monitor.report.drift import Ending, Incident
 from monitor.report.wording import plural
 from monitor.settings import Settings
 from monitor.sums.history import SLOTS_PER_STEP, History
 from monitor.sums.periods import WINDOW_STEPS, Period
-from monitor.sums.series import Series
 
 
 def detectors_for(settings: Settings, ripener: Ripener) -> list[Detector]:
     """The detectors of each `drift.rule`. The earliest alarm of any of them pages."""
-    rules: dict[str, list[Detector]] = {
-        "sequential": [SequentialRule(), Looks(ripener.is_short)],
-        "deciles": [DecileRule(settings.drift.z)],
-    }
-    return rules[settings.drift.rule]
+    if settings.drift.rule == "deciles":
+        return [DecileRule(settings.drift.z)]
+    return [SequentialRule(), Looks(ripener.is_short)]
 
 
 class Excursion(Struct, kw_only=True):
@@ -98,8 +95,10 @@ class IncidentTracker:
         now_step = now_ms // history.step_ms
         if changed_from is None and now_step == self._ripened_in:
             return []
-        state, first = self._state, self._first_to_judge(history, changed_from)
-        self._ripened_in, self.ripeness = now_step, self.ripener.update(history, now_ms)
+        state = self._state
+        first = self._first_to_judge(history, changed_from)
+        self._ripened_in = now_step
+        self.ripeness = self.ripener.update(history, now_ms)
         if (settled := self.ripeness.settled) is None:
             state.judged_until = first
             return []
@@ -123,18 +122,15 @@ class IncidentTracker:
         if judged is None or history.newest_forecast_ms is None:
             return []
         if excursion := self._open_excursion():
-            excursion.resumed, excursion.ended = (
-                max(excursion.onset + 1, judged - WINDOW_STEPS),
-                max(excursion.paged, judged - 1),
-            )
+            excursion.resumed = max(excursion.onset + 1, judged - WINDOW_STEPS)
+            excursion.ended = max(excursion.paged, judged - 1)
             excursion.is_fresh_start = True
-            return [self._end(excursion.incident, to_datetime(now_ms), by_accept=True)] if excursion.incident else []
+            return [_end(excursion.incident, to_datetime(now_ms), "accept")] if excursion.incident else []
         present = history.newest_forecast_ms // history.step_ms
         is_repeated = excursions and (excursions[-1].ended or 0) >= judged - 1 and excursions[-1].is_fresh_start
         if not is_repeated:
-            excursions.append(
-                Excursion(onset=judged, paged=judged, resumed=present, ended=present, is_fresh_start=True)
-            )
+            fresh_start = Excursion(onset=judged, paged=judged, resumed=present, ended=present, is_fresh_start=True)
+            excursions.append(fresh_start)
         return []
 
     def assess(self, history: History, now_ms: int) -> Assessment:
@@ -206,7 +202,7 @@ class IncidentTracker:
         if not incident or not onset:  # a rename has merged its baseline away, so only `accept` can end it
             return False
         after_page = sums.row(excursion.paged + 1)
-        recovery = RecoveryTest().find(sums, onset, after_page, range(max(sums.row(first), after_page), sums.row(stop)))
+        recovery = RecoveryTest().find(sums, onset, after_page, max(first, excursion.paged + 1), stop)
         drifted_until = recovery.drifted_until if recovery else sums.row(stop)
         if recovery or drifted_until > after_page:
             # Only part of the onset's step may have drifted, so it is left out where there are others.
@@ -216,7 +212,7 @@ class IncidentTracker:
             excursion.resumed = int(sums.steps[recovery.first_row])
             excursion.ended = int(sums.steps[recovery.row])
             excursion.is_fresh_start = not recovery.is_complete
-            self._end(incident, self._known_at(sums.series, excursion.ended + 1, now_ms), by_accept=False)
+            _end(incident, self._known_at(sums, excursion.ended + 1, now_ms), "recovery")
         return recovery is not None
 
     def _look_ahead(self, history: History, now_ms: int, first: int) -> None:
@@ -249,19 +245,20 @@ class IncidentTracker:
             return Excursion(onset=onset, paged=paged, resumed=onset + 1, ended=paged, is_fresh_start=True)
         incident = Incident(
             number=0,
-            paged_at=self._known_at(sums.series, alarm.until, now_ms),
+            paged_at=self._known_at(sums, alarm.until, now_ms),
             onset=to_datetime(round(alarm.onset * sums.series.step_ms)),
             kind=alarm.kind,
             size_points=alarm.size_points,
         )
         return Excursion(onset=onset, paged=paged, incident=incident)
 
-    def _known_at(self, series: Series, until: float, now_ms: int) -> datetime:
+    def _known_at(self, sums: RunningSums, until: float, now_ms: int) -> datetime:
         """When the forecasts made before `until` were ripe. It is the data's time, so a replay gives the same."""
         wait = math.floor(self.ripener.wait_steps or 0)
-        return to_datetime(min(now_ms, round((until + wait) * series.step_ms)))
+        return to_datetime(min(now_ms, round((until + wait) * sums.series.step_ms)))
 
-    @staticmethod
-    def _end(incident: Incident, at: datetime, *, by_accept: bool) -> Incident:
-        incident.cleared_at, incident.ended_by = max(at, incident.paged_at), "accept" if by_accept else "recovery"
-        return incident
+
+def _end(incident: Incident, at: datetime, why: Ending) -> Incident:
+    incident.cleared_at = max(at, incident.paged_at)
+    incident.ended_by = why
+    return incident

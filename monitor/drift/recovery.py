@@ -10,9 +10,7 @@ from monitor.drift.detector import null_variance
 from monitor.drift.running import BASELINE_STEPS, WINDOWS, RunningSums
 from monitor.drift.shift import LEFT_SHARE, is_repair
 from monitor.stats import noise
-from monitor.stats.contrast import LEVEL, TINY, Contrast, compare_bands, rate_of
-
-_CHUNK_ROWS = 64
+from monitor.stats.contrast import TINY, Contrast, compare_bands, rate_of
 
 
 class Recovery(NamedTuple):
@@ -28,7 +26,7 @@ class RecoveryTest:
 
     >>> from simulation.histories import from_counts
     >>> series = from_counts([0.8], n=[[100]] * 99, positives=[[80]] * 60 + [[50]] * 20 + [[80]] * 19)
-    >>> RecoveryTest().find(RunningSums(series).read_until(99), onset=60, after_page=62, rows=range(62, 99)).first_row
+    >>> RecoveryTest().find(RunningSums(series).read_until(99), onset=60, after_page=62, first=62, stop=99).first_row
     80
     """
 
@@ -36,12 +34,11 @@ class RecoveryTest:
     left_over_errors: float = 2.5  # a recovery that leaves more has not returned to the old baseline
     unseen_steps: int = 8  # the least for which a shift that is too slight to test must stay away
 
-    def find(self, sums: RunningSums, onset: int, after_page: int, rows: range) -> Recovery | None:
-        """The first of these rows at which the stream is back at the baseline of row `onset`, or proves repaired."""
-        for start in rows[::_CHUNK_ROWS]:
-            chunk = np.arange(start, min(start + _CHUNK_ROWS, rows.stop))
-            recovery = self._find_return(sums, onset, after_page, chunk)
-            repaired = chunk[is_repair(sums.baseline(onset), sums.between(onset + 1, chunk + 1), sums.logits)].tolist()
+    def find(self, sums: RunningSums, onset: int, after_page: int, first: int, stop: int) -> Recovery | None:
+        """The first row of steps [first, stop) that is back at the baseline of row `onset`, or shows a repair."""
+        for rows in sums.chunks(first, stop):
+            recovery = self._find_return(sums, onset, after_page, rows)
+            repaired = rows[is_repair(sums.baseline(onset), sums.between(onset + 1, rows + 1), sums.logits)].tolist()
             if repaired and not (recovery and recovery.row <= repaired[0]):
                 return Recovery(onset + 1, repaired[0], repaired[0] + 1, is_complete=False)
             if recovery:
@@ -64,10 +61,9 @@ class RecoveryTest:
         gone = whole - np.vecdot(curve.take(at_cut, axis=0), excess)
         size = (drift.shift**2).sum(axis=-1)[at_cut] + TINY
         chance = design_effect * np.maximum(whole, chance)
-        doubt = design_effect * whole**2 * drift.variance[at_cut, LEVEL] / size / 4  # of the shift itself
         # A blip, or a false page, is too slight to be told from its absence. It ends when it has not been seen since.
         is_unseen = (cut == after_page) & (length >= min(max(2 * (after_page - onset), self.unseen_steps), WINDOWS[-1]))
-        is_near = (gone > (1 - LEFT_SHARE) * whole) & (is_unseen | (gone**2 > self.errors**2 * (chance + doubt)))
+        is_near = (gone > (1 - LEFT_SHARE) * whole) & (is_unseen | (gone**2 > self.errors**2 * chance))
         if not is_near.any():
             return None
 
@@ -76,7 +72,7 @@ class RecoveryTest:
         recent = Contrast(before, latest, logits)
         shocks *= design_effect * recent.variance + noise.STEP_NOISE**2 / length[..., None]
         inflation = 1 + np.vecdot(drift.shift[at_cut] ** 2, shocks / recent.variance) / design_effect / size
-        is_sure = gone**2 > self.errors**2 * (inflation * chance + doubt)
+        is_sure = gone**2 > self.errors**2 * inflation * chance
         left_over = recent.shift**2 / (null_variance(recent, design_effect) + shocks)
         is_complete = (left_over < self.left_over_errors**2).all(axis=-1)
         is_small = (recent.shift**2).sum(axis=-1) < LEFT_SHARE**2 * size

@@ -1,6 +1,6 @@
 """What every detector reads: the ripe steps of a series, as running sums by band."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Self
 
 import numpy as np
@@ -78,6 +78,11 @@ class RunningSums:
     def row(self, time: float) -> int:
         """How many rows lie wholly before this time, in steps."""
         return int(self.steps.searchsorted(int(time // 1)))
+
+    def chunks(self, first: float, until: float) -> Iterator[Ints]:
+        """The rows between two times, enough at once to vectorise and few enough to stay in the processor's cache."""
+        rows = np.arange(self.row(first), self.row(until))
+        return (rows[start : start + 64] for start in range(0, len(rows), 64))
 
     @property
     def logits(self) -> Floats:

@@ -13,7 +13,6 @@ from monitor.stats import noise
 from monitor.stats.contrast import LEVEL, TILT, TINY, miscalibration
 
 _ONSETS = np.diff(WINDOWS, prepend=0)  # how many possible onsets each window stands for
-_CHUNK_ROWS = 64  # judged at once: enough to vectorise, few enough to stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -43,9 +42,7 @@ class SequentialRule:
         return self.warm_up_steps - len(sums.steps), self.warm_up_pairs - round(sums.pairs.sum())
 
     def find_alarm(self, sums: RunningSums, first: int, until: float) -> Alarm | None:
-        stop = sums.row(until)
-        for start in range(sums.row(first), stop, _CHUNK_ROWS):
-            rows = np.arange(start, min(start + _CHUNK_ROWS, stop))
+        for rows in sums.chunks(first, until):
             for row in rows[self.evidence(sums, rows) > self.threshold].tolist():
                 if alarm := alarm_at(sums, row):
                     return alarm

@@ -32,9 +32,10 @@ def describe(before: Floats, after: Floats, logits: Floats, misfit_share: float 
     >>> kind, round(points)
     ('too_high', 10)
     """
-    # With equal sides the pooled rate is the middle of the move, where its slope turns probability into logits best.
-    pairs = compare_bands(before, after)[0]
-    change = Contrast(before * 2 * pairs / (before[PAIRS] + TINY), after * 2 * pairs / (after[PAIRS] + TINY), logits)
+    pairs, excess = compare_bands(before, after)
+    old = rate_of(before, logits)
+    # At the middle of a move, its slope turns probability into logits almost exactly.
+    change = Contrast(before, after, logits, rate=np.clip(old + excess / (pairs + 1) / 2, old / 2, (1 + old) / 2))
     curve, information = change.shift @ change.basis, change.information
     size = 100 * float(np.sqrt((curve * information) ** 2 @ (1 / (pairs + TINY)) / (pairs.sum() + TINY)))
 
@@ -43,8 +44,8 @@ def describe(before: Floats, after: Floats, logits: Floats, misfit_share: float 
     stretch = information @ (logits * curve)
     by_slope = stretch**2 / (information @ logits**2 + TINY)
     centred = logits - pairs @ logits / (pairs.sum() + TINY)
-    rise = pairs @ (centred * rate_of(before, logits))
-    is_flat = rise > 2 * np.sqrt(information @ centred**2) and rise + change.excess @ centred < LEFT_SHARE * rise
+    rise = pairs @ (centred * old)
+    is_flat = rise > 2 * np.sqrt(information @ centred**2) and rise + excess @ centred < LEFT_SHARE * rise
     if is_flat and whole - by_level > _CHANCE_MISFIT:
         return "resolution_lost", size
     if whole - max(by_level, by_slope) > misfit_share * whole + _CHANCE_MISFIT:

@@ -50,9 +50,9 @@ def compare_bands(before: Floats, after: Floats) -> tuple[Floats, Floats]:
 class Contrast:
     """The score test of a logistic shift from `before` to `after`, along orthonormal polynomials in the logit.
 
-    With I = pairs × rate × (1 - rate) in each band, shift = Σ shape × excess / Σ I, and its variance is 1 / Σ I.
-    A shape that the forecasts cannot show has a shift of 0. With `usual_mix`, shapes and variance are those of both
-    sets' mix of forecasts, so that an `after` of very few pairs still shows all three.
+    With I = pairs × rate × (1 - rate) in each band, shift = Σ shape × excess / Σ I, and its variance is 1 / Σ I. The
+    `rate` is by default the pooled one. A shape that the forecasts cannot show has a shift of 0. With `usual_mix`,
+    the shapes are those of both sets' mix of forecasts, so that an `after` of very few pairs still shows all three.
 
     >>> before = np.array([[900.0, 900.0], [243.0, 657.0], [0.0, 0.0]])
     >>> after = np.array([[100.0, 100.0], [37.0, 63.0], [10.0, -10.0]])  # both rates are 10 points nearer one half
@@ -64,10 +64,12 @@ class Contrast:
     shift: Floats  # (..., SHAPES): in logits, root mean square over the forecasts
     variance: Floats  # (..., SHAPES): of the shift, were outcomes independent and plentiful
 
-    def __init__(self, before: Floats, after: Floats, logits: Floats = BAND_LOGITS, usual_mix: bool = False) -> None:
+    def __init__(
+        self, before: Floats, after: Floats, logits: Floats, usual_mix: bool = False, rate: Floats | None = None
+    ) -> None:
         pooled = before + after
-        self.rate = rate_of(pooled, logits)
-        self.pairs, self.excess = compare_bands(before, after)
+        self.rate = rate_of(pooled, logits) if rate is None else rate
+        self.pairs, excess = compare_bands(before, after)
         if usual_mix:
             share = np.einsum("...b->...", self.pairs) / (np.einsum("...b->...", pooled[..., PAIRS, :]) + TINY)
             self.pairs = pooled[..., PAIRS, :] * share[..., None]
@@ -76,7 +78,7 @@ class Contrast:
         moments = self.information @ self._powers
         variance = 1 / np.maximum(moments[..., :1], TINY)
         self._moments = moments * variance
-        self.shift = _orthonormalised(self.excess @ self._powers[:, :SHAPES], self._moments) * variance
+        self.shift = _orthonormalised(excess @ self._powers[:, :SHAPES], self._moments) * variance
         self.variance = variance.repeat(SHAPES, axis=-1)
 
     @cached_property
@@ -114,7 +116,7 @@ def _orthonormalised(powers: Floats, moments: Floats) -> Floats:
     return shapes
 
 
-def miscalibration(sums: Floats, logits: Floats = BAND_LOGITS) -> Contrast:
+def miscalibration(sums: Floats, logits: Floats) -> Contrast:
     """The pairs against very many of the same forecasts that come true as stated."""
     ideal = sums * 1e6
     ideal[..., POSITIVES, :] -= ideal[..., RESIDUAL, :]
