@@ -21,6 +21,7 @@ _ENDS: Ints = np.arange(SLOTS_PER_STEP) + 1 + _WINDOWS[-1]  # of a step's window
 _BLOCK_SLOTS = 4  # noise is modelled on blocks of this many, so that its longest wavelets span two steps
 _WINDOW_BLOCKS: Ints = np.maximum(_WINDOWS // _BLOCK_SLOTS, 1)
 _SLOT_BAND_OF_BAND = BAND_OF_BIN[np.unique(contrast.BAND_OF_BIN, return_index=True)[1]]
+_CHUNK_STEPS = 32
 
 
 @dataclass
@@ -60,8 +61,8 @@ class Looks:
         unscored = max([history.slots.periods()[0][0] // SLOTS_PER_STEP, *(step + 1 for step in self._scores)])
         steps = [step for step in past + busy[(busy >= first) & (busy + 1 <= until)].tolist() if step >= unscored]
         steps += [int(until // 1)] if until % 1 else []
-        for start in range(0, len(steps), self.past_steps):
-            for step, is_near, shocks in self._screen(sums, history, np.array(steps[start : start + self.past_steps])):
+        for start in range(0, len(steps), _CHUNK_STEPS):
+            for step, is_near, shocks in self._screen(sums, history, np.array(steps[start : start + _CHUNK_STEPS])):
                 if step >= first and (alarm := self._test(sums, history, step, is_near, shocks)):
                     return alarm if alarm.until <= until else None
         return None
