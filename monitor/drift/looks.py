@@ -26,7 +26,7 @@ _CHUNK_STEPS = 32
 
 @dataclass
 class Looks:
-    """After each slot of a busy step, compares every trailing window of slots with the few steps before.
+    """After each slot of a busy step, compares every trailing window of slots with the last `baseline_steps`.
 
     It pages when Σ shift² / (chance_errors² × null variance + shock_errors² × variance of shocks) passes 1 over the
     shapes. Nights differ from noons, so the shocks are those that `noise` finds in the slots of the last `past_steps`.
@@ -41,7 +41,7 @@ class Looks:
     is_short: Callable[[Floats, Floats], Mask] = np.less  # whether these pairs are too few for these forecasts
     chance_errors: float = 6.0
     shock_errors: float = 20.0  # a few weeks say little about how far shocks can go
-    baseline_steps: int = 4  # shocks that last longer are in the baseline too, and cancel
+    baseline_steps: int = 14  # few enough that slow shocks are in the baseline too, and cancel
     past_steps: int = 28
     warm_up_steps: int = 3  # besides the first, which has no baseline
     rest_steps: int = 7  # the warm-up after an excursion: what comes back every week is a shock
@@ -100,7 +100,8 @@ class Looks:
         [after] = np.diff(_running(by_slot)[places[edges]], axis=0)
         change = Contrast(before[-1], after, logits)
         unit = history.design_effect * change.variance + noise.STEP_NOISE**2 / _WINDOW_BLOCKS[window, None]
-        limit = self.chance_errors**2 * null_variance(change, history.design_effect) + shocks[window] * unit
+        null = null_variance(change, history.design_effect) + change.variance**2  # a few pairs have wider tails
+        limit = self.chance_errors**2 * null + shocks[window] * unit
         first_slot = step * SLOTS_PER_STEP - _WINDOWS[-1]
         [counts] = np.diff(_running(slot_counts(history, first_slot, _ENDS[-1]).T)[edges], axis=0)
         reach = (change.shift**2 / limit).sum(axis=1) * ~self.is_short(counts[:, 0], counts[:, -1])

@@ -46,14 +46,16 @@ class RecoveryTest:
         return None
 
     def _find_return(self, sums: RunningSums, onset: int, after_page: int, rows: Ints) -> Recovery | None:
-        design_effect, logits, before = sums.series.design_effect, sums.logits, sums.baseline(onset)
+        design_effect = sums.series.design_effect
+        before = sums.baseline(onset)
         cut = np.maximum(rows[:, None] + 1 - WINDOWS, after_page)
         length = rows[:, None] + 1 - cut
         # The shift is measured afresh up to each window, because the one that paged was picked for being large.
-        drifted, at_cut = sums.between(onset, np.arange(cut.min(), cut.max() + 1)), cut - cut.min()
-        drift = Contrast(before, drifted, logits)
+        drifted = sums.between(onset, np.arange(cut.min(), cut.max() + 1))
+        at_cut = cut - cut.min()
+        drift = Contrast(before, drifted, sums.logits)
         curve = np.einsum("cs,csb->cb", drift.shift, drift.basis)
-        rates = np.array([drift.rate, rate_of(drifted, logits)])
+        rates = np.array([drift.rate, rate_of(drifted, sums.logits)])
         latest = sums.between(cut, rows[:, None] + 1)
         pairs, excess = compare_bands(before, latest)
         # The score of each window were the shift still there, and that score's variance.
@@ -69,7 +71,7 @@ class RecoveryTest:
 
         energy = noise.running_energy(sums.scores(max(0, onset - BASELINE_STEPS), onset))
         shocks = noise.expected_shocks(energy, np.array([[0, len(energy) - 1]]), np.arange(WINDOWS[-1] + 1))[length]
-        recent = Contrast(before, latest, logits)
+        recent = Contrast(before, latest, sums.logits)
         shocks *= design_effect * recent.variance + noise.STEP_NOISE**2 / length[..., None]
         inflation = 1 + np.vecdot(drift.shift[at_cut] ** 2, shocks / recent.variance) / design_effect / size
         is_sure = gone**2 > self.errors**2 * inflation * chance

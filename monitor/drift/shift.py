@@ -6,7 +6,7 @@ from monitor.arrays import Floats, Mask
 from monitor.drift.detector import Alarm
 from monitor.drift.running import WINDOWS, RunningSums
 from monitor.report.drift import Kind
-from monitor.stats.contrast import LEVEL, PAIRS, TINY, Contrast, compare_bands, miscalibration, rate_of
+from monitor.stats.contrast import LEVEL, TINY, Contrast, compare_bands, miscalibration, rate_of
 
 LEFT_SHARE = 0.25  # a shift, or a model's resolution, is gone when less than this share of it is left
 _CHANCE_MISFIT = 6.0  # the 95th percentile of a chi-square with the two degrees of freedom that a kind leaves
