@@ -36,7 +36,7 @@ class RunningSums:
         self.bands: Ints = np.zeros(0, np.int64)  # those that have pairs; all sums leave the others out
         self._stop = int(earlier[-REACH]) if len(earlier) > REACH else DAWN  # the next step to read
         self._read = np.zeros((2, 0))  # each step that was read, left out or not, and its pairs
-        self._running = np.zeros((3, 1, 0))  # (fields, rows + 1, bands), so that each field is contiguous
+        self._running = np.zeros((1, 3, 0))  # (rows + 1, 3, bands): the sums of the first so many rows
         self._scores = np.zeros((0, SHAPES))  # of the first rows; the rest are worked out when asked for
 
     @property
@@ -62,8 +62,8 @@ class RunningSums:
         if new := sorted({*(kept @ sums[:, PAIRS]).nonzero()[0].tolist()} - {*self.bands.tolist()}):
             self._running = np.insert(self._running, self.bands.searchsorted(new), 0, axis=-1)
             self.bands = np.union1d(self.bands, new)
-        added = sums[kept].take(self.bands, axis=-1).cumsum(axis=0).swapaxes(0, 1)
-        self._running = np.concatenate((self._running, self._running[:, -1:] + added), axis=1)
+        added = sums[kept].take(self.bands, axis=-1).cumsum(axis=0)
+        self._running = np.concatenate((self._running, self._running[-1] + added))
         return self
 
     def has_grown(self, first: int, stop: int, share: float = 0.02) -> bool:
@@ -89,17 +89,16 @@ class RunningSums:
         return BAND_LOGITS[self.bands]
 
     def between(self, start: Ints | int, stop: Ints | int) -> Floats:
-        """(..., 3, bands): the sums of rows [start, stop). Two arrays of rows must have as many axes."""
-        zero = np.zeros((1,) * max(np.ndim(start), np.ndim(stop)), np.int64)
-        sums = self._running.take(stop + zero, axis=1) - self._running.take(start + zero, axis=1)
-        return sums.transpose(*range(1, sums.ndim - 1), 0, -1)
+        """(..., 3, bands): the sums of rows [start, stop)."""
+        return np.asarray(self._running.take(stop, axis=0) - self._running.take(start, axis=0))
 
     def baseline(self, row: Ints | int, steps: int = BASELINE_STEPS) -> Floats:
         return self.between(np.maximum(row - steps, 0), row)
 
     def contrast(self, cut: Ints, stop: Ints | int, usual_mix: bool = False) -> Contrast:
         """Rows [cut, stop) against their baseline."""
-        return Contrast(self.baseline(cut), self.between(cut, stop), self.logits, usual_mix)
+        at_start, at_cut, at_stop = (self._running.take(r, 0) for r in (np.maximum(cut - BASELINE_STEPS, 0), cut, stop))
+        return Contrast(at_cut - at_start, at_stop - at_cut, self.logits, usual_mix)
 
     def scores(self, start: int, stop: int) -> Floats:
         """(rows, SHAPES): each row against its baseline, in standard errors."""

@@ -80,7 +80,7 @@ class SequentialRule:
         factors[..., TILT] *= 2 * np.where(change.shift[..., TILT] < 0, self.flatter_chance, 1 - self.flatter_chance)
 
         # Many models start out calibrated: a baseline that was, until the window is added, speaks for a drift.
-        errors = miscalibration(sums.between(start[None], np.array(np.broadcast_arrays(cut, end))), sums.logits)
+        errors = miscalibration(sums.between(start, np.array(np.broadcast_arrays(cut, end))), sums.logits)
         spread = design_effect * errors.variance + self.calibrated_logits**2
         before, after = np.exp(-(errors.shift**2) / spread / 2) / np.sqrt(spread) + 1 / self.drift_logits
         return np.asarray(factors * np.maximum(before / after, 1))
