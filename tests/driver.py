@@ -6,8 +6,8 @@ import numpy as np
 
 from monitor.records.messages import MessageDecoder, Messages, with_output_fields
 from monitor.records.rows import REASONS, RowBuilder
-from monitor.replay.pipeline import Pipeline
 from monitor.settings import load_settings
+from tests.pipeline import Pipeline
 from tests.records.examples import encoded
 
 NOW_MS = 1_750_000_000_000  # 2025-06-15

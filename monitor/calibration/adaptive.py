@@ -1,142 +1,200 @@
-"""The default method: average over when calibration last changed, and over how.
+"""The default method: average over when calibration last changed, and over how."""
 
-Each hypothesis is "since some step, the fault has been of one family" and is weighted by how well it predicted each
-step before seeing it (online change-point detection: Adams and MacKay, 2007). "Calibrated" is one of the families,
-so a calibrated stream is left alone. A step enters as a quadratic log likelihood, so a period is a sum of steps.
-"""
+from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
-from msgspec import Struct, field
+from msgspec import Struct
+from msgspec import field as stored
 
 from monitor.arrays import Floats
-from monitor.calibration.families import AFTER_A_CHANGE, AT_FIRST, INNER_KNOTS, fit_families
+from monitor.calibration.families import CALIBRATED, FAMILIES, Families
+from monitor.calibration.likelihood import (
+    INNER_KNOTS,
+    SIZE,
+    TERMS,
+    Likelihood,
+    about_raw,
+    level_and_tilt,
+    quadratics,
+    without_shocks,
+)
 from monitor.calibration.pairs import Pairs
 from monitor.calibration.shocks import Shocks
-from monitor.calibration.table import KNOTS, Curve
+from monitor.calibration.table import KNOTS, LEAST_SLOPE, Curve
 from monitor.stats.isotonic import isotonic
-from monitor.sums.bins import sigmoid
-
-CHANGE_CHANCE = 1 / 400  # at each step, beforehand
-PERIODS = 8  # starting points kept
-_LONGEST_GAP = 30  # steps of silence beyond which a change gets no likelier
-_MOST_INFORMATION = 4000  # of a step, about 20,000 even bets: more would measure that step's quirks, not the pool
-_YOUNG_STEPS = 60  # until then, the size of shocks is still being found out
-_GATE_SHOCK_SHARE = 0.25  # the candidate has allowed for shocks in full already, so its test need not do so again
-_TRAFFIC_KEPT = 0.95
-_MERGE_POWER = 0.25  # how far belief, rather than even spacing, decides which starting points are kept
-_PRIOR_PAIRS = 20.0  # how many pairs in a bin outweigh the candidate, in choosing where to measure curvature
-_FARTHEST_PULL = 8.0  # logits: one wrong "certain" forecast asks for no more than this
-_LEAST_SLOPE = 0.01  # of the table in logits, so that it keeps the order of forecasts
-# Beyond the last inner knot the table keeps slope 1, as rare events need. It flattens as that knot is pulled in from
-# the first of these many logits to the second: then "certain" is wrong too often for more nines to mean anything.
-_TAIL_PULLS = (1.5, 3.5)
-
-_SIZE = len(INNER_KNOTS)
-_PLACES, _ONES = np.arange(_SIZE, dtype=np.float64), np.ones(_SIZE)
 
 
-class Adaptive(Struct, tag="adaptive", array_like=True):
-    # One row for each period, oldest first; all end at the newest step.
+class AdaptiveState(Struct, tag="adaptive", array_like=True):
+    # One row for each period, oldest first. All end at the last refit.
     starts: list[int] = []
-    information: Floats = field(default_factory=lambda: np.zeros((0, _SIZE, _SIZE)))
-    scores: Floats = field(default_factory=lambda: np.zeros((0, _SIZE)))
-    log_odds: Floats = field(default_factory=lambda: np.zeros((0, len(AT_FIRST))))  # belief, less the log evidence
-    traffic: Floats = field(default_factory=lambda: np.zeros(_SIZE))
-    logits: Floats = field(default_factory=KNOTS.copy)
-    shocks: Shocks = field(default_factory=Shocks)
-    steps: int = 0
-    allowed_for: Floats = field(default_factory=lambda: np.zeros(2))  # the largest shock variances while young
-    shock_variance: float = 0.0  # for the gate
+    information: Floats = stored(default_factory=lambda: np.zeros((0, SIZE, SIZE)))
+    scores: Floats = stored(default_factory=lambda: np.zeros((0, SIZE)))
+    log_odds: Floats = stored(default_factory=lambda: np.zeros((0, FAMILIES)))  # belief, less the log evidence
+    # One row for each step since the last refit.
+    steps: list[int] = []
+    terms: Floats = stored(default_factory=lambda: np.zeros((0, TERMS)))
+    # What the last refit left.
+    recent: Floats = stored(default_factory=lambda: np.zeros((0, 2, 2)))  # `level_and_tilt` of the newest steps
+    shocks: Floats = stored(default_factory=lambda: np.zeros(2))  # the variance that they add to the level and the tilt
+    allowed_for: Floats = stored(default_factory=lambda: np.zeros(2))  # the most that those have been
+    firmness: float = 0.0  # about how many steps it would take to move the candidate half way
+    logits: Floats = stored(default_factory=KNOTS.copy)
     candidate: Curve | None = None
     fitted_on: tuple[int, int] = (0, 0)  # steps [start, stop)
 
-    def trial_is_over(self, step: int) -> bool:
+    @property
+    def shock_variance(self) -> float:
+        return float(self.shocks[0])
+
+
+@dataclass
+class Adaptive:
+    """Bayesian online change-point detection (Adams and MacKay, 2007) over families of faults.
+
+    Each hypothesis is "since some step, the fault has been of one family". Its weight is its prior, times how well the
+    steps before its start were predicted, times the evidence of the steps since. The candidate is the weighted mean of
+    the hypotheses' corrections. "Calibrated" is one of the families, so a calibrated stream is left alone.
+
+    A refit is costly, so steps wait until their chi-square in level and tilt, times their number, reaches `refit_move`
+    times the candidate's firmness. The left side over the firmness is about the square of how far they would move the
+    candidate, in its own standard errors. No step waits for more than `longest_wait` others.
+
+    change_chance: of a change at each step, beforehand.
+    periods: how many starting points are kept.
+    young_steps: until then the size of shocks is still being found out, and the steps before are discounted for it.
+    tail_pulls: the table has slope 1 beyond its last inner knot, as rare events need. It flattens as that knot is
+    pulled in from the first of these many logits to the second, for then "certain" is too often wrong.
+
+    >>> from monitor.sums.bins import bin_of
+    >>> sums = np.tile([[1000.0], [700.0], [900.0], [1000.0]], 30)  # forecasts of 0.9 come true 7 times in 10
+    >>> learner, pairs = Adaptive(), Pairs.of_sums(np.arange(30), np.full(30, bin_of(np.array(0.9))), sums)
+    >>> while pairs:
+    ...     pairs = pairs[learner.learn(pairs) :]
+    >>> round(learner.state.candidate.table()(0.9), 2)
+    0.7
+    """
+
+    state: AdaptiveState = field(default_factory=AdaptiveState)
+    families: Families = Families()
+    shocks: Shocks = Shocks()
+    likelihood: Likelihood = Likelihood()
+    change_chance: float = 1 / 400
+    periods: int = 8
+    refit_move: float = 0.2
+    longest_wait: int = 32
+    longest_gap: int = 30
+    young_steps: int = 60
+    merge_power: float = 0.25
+    tail_pulls: tuple[float, float] = (1.5, 3.5)
+
+    def may_promote(self, step: int) -> bool:
         return True
 
-    def learn(self, step: int, pairs: Pairs) -> None:
-        hats = np.maximum(0, 1 - np.abs(np.interp(pairs.logit, INNER_KNOTS, _PLACES)[:, None] - _PLACES))
-        self.traffic = _TRAFFIC_KEPT * self.traffic + pairs.n @ hats
-        centre = float(self.traffic @ INNER_KNOTS / self.traffic.sum())
-        information, scores = self._without_shocks(*self._likelihood(pairs, hats))
+    def learn(self, pairs: Pairs) -> int:
+        state = self.state
+        waiting = len(state.steps)
+        pairs = pairs[: self.longest_wait - waiting]
+        terms = np.concatenate((state.terms, self.likelihood.terms(pairs, state.logits)))
+        along = level_and_tilt(terms)
+        running = (along / (1 + along[:, 1:] * state.shocks)).cumsum(axis=0)
+        has_moved = _chi_square(running) * np.arange(1, len(terms) + 1) >= self.refit_move * state.firmness
+        has_moved[self.longest_wait - 1 :] = True
+        has_moved[:waiting] = False
+        size = int(has_moved.argmax()) + 1 if has_moved.any() else len(terms)
+        state.steps = state.steps + pairs.steps[: size - waiting].tolist()
+        state.terms = terms[:size]
+        if has_moved[size - 1]:
+            # A change may have come with the first of these steps, or with the one from which they are most surprising.
+            later = [int(_chi_square(running[size - 1] - running[: size - 1]).argmax()) + 1] if size > 1 else []
+            self._refit([0, *later])
+        return size - waiting
 
-        chance = CHANGE_CHANCE * min(step + 1 - self.fitted_on[1], _LONGEST_GAP)
-        newborn = np.log(chance * AFTER_A_CHANGE if self.starts else AT_FIRST)
-        self.starts = [*self.starts, step]
-        self.information = np.concatenate((self.information + information, information[None]))
-        self.scores = np.concatenate((self.scores + scores, scores[None]))
-        log_odds = np.concatenate((self.log_odds, newborn[None]))
+    def _refit(self, firsts: list[int]) -> None:
+        """Add the waiting steps to every period, and begin a new period at each of these places among them."""
+        state = self.state
+        terms = about_raw(state.terms, state.logits)
+        self._measure_shocks(terms)
+        lengths = np.array([[stop - start] for start, stop in pairwise([*firsts, len(terms)])])
+        information, scores = without_shocks(*quadratics(np.add.reduceat(terms, firsts)), state.shocks / lengths)
 
-        evidence, corrections = fit_families(self.information, self.scores, centre)
-        log_belief = log_odds + evidence
+        stop = state.steps[-1] + 1
+        elapsed = max(len(terms), min(stop - state.fitted_on[1], len(terms) + self.longest_gap - 1))
+        prior = self.families.after_a_change * (self.change_chance * elapsed / len(firsts))
+        log_odds = np.log([prior if state.starts else self.families.at_first] * len(firsts))
+        if len(firsts) > 1:  # the steps before the later start were predicted about as well as the candidate did it
+            correction = state.logits[1:-1] - INNER_KNOTS
+            log_odds[1] += (scores[0] - information[0] @ correction / 2) @ correction
+            information[0] += information[1]
+            scores[0] += scores[1]
+        state.starts = state.starts + [state.steps[first] for first in firsts]
+        state.information = np.concatenate((state.information + information[0], information))
+        state.scores = np.concatenate((state.scores + scores[0], scores))
+        state.log_odds = np.concatenate((state.log_odds, log_odds))
+        state.steps = []
+        state.terms = state.terms[:0]
+        self._weigh(stop)
+
+    def _measure_shocks(self, terms: Floats) -> None:
+        state = self.state
+        state.recent = np.concatenate((state.recent, level_and_tilt(terms)))[-self.shocks.steps :]
+        state.shocks = self.shocks.variance(state.recent[:, 0] / state.recent[:, 1], state.recent[:, 1])
+        more = np.maximum(state.shocks - state.allowed_for, 0)
+        if state.starts and len(state.recent) < self.young_steps and more.any():
+            ages = np.clip(state.fitted_on[1] - np.array(state.starts), 1, len(state.recent))
+            state.information, state.scores = without_shocks(state.information, state.scores, more / ages[:, None])
+        state.allowed_for = state.allowed_for + more
+
+    def _weigh(self, stop: int) -> None:
+        """Weigh the hypotheses, set the candidate, and keep only the periods that matter most."""
+        state = self.state
+        traffic = np.abs(state.information.sum(axis=(0, 1))) + 1e-12  # by knot
+        traffic /= traffic.sum()
+        evidence, corrections = self.families.fit(state.information, state.scores, float(traffic @ INNER_KNOTS))
+        log_belief = state.log_odds + evidence
         log_belief -= np.logaddexp.reduce(log_belief, axis=None)
         belief = np.exp(log_belief)
-        self.logits = self._monotone(INNER_KNOTS + belief.ravel() @ corrections.reshape(-1, _SIZE))
-        self.candidate = Curve.of_logits(self.logits)
         by_period = belief.sum(axis=1)
-        self.fitted_on = self.starts[int(by_period.argmax())], step + 1
-        self._keep_few(step, log_belief, evidence, by_period)
+        ages = np.maximum(stop - np.array(state.starts), 1)
+        state.logits = self._monotone(INNER_KNOTS + belief.ravel() @ corrections.reshape(-1, SIZE), traffic)
+        state.candidate = Curve.of_logits(state.logits)
+        state.fitted_on = state.starts[int(by_period.argmax())], stop
+        state.firmness = 1 / float((by_period - belief[:, CALIBRATED]) @ (1 / ages) + 1e-9)
 
-    def _likelihood(self, pairs: Pairs, hats: Floats) -> tuple[Floats, Floats]:
-        """The step's log likelihood, with its true gradient at the candidate and its mean curvature from there."""
-        logits = np.interp(pairs.logit, KNOTS, self.logits)
-        q = sigmoid(logits)
-        residuals = pairs.positives - pairs.n * q
-        seen = (q + residuals / (pairs.n + _PRIOR_PAIRS)).clip(1e-15, 1 - 1e-15)
-        distance = np.log(seen / (1 - seen)) - logits
-        per_pair = np.divide(seen - q, distance, out=q * (1 - q), where=np.abs(distance) > 1e-4)
-        effective_weight = min(pairs.effective_weight, _MOST_INFORMATION / float(pairs.n @ per_pair))
-        curvature = effective_weight * np.maximum(pairs.n * per_pair, np.abs(residuals) / _FARTHEST_PULL)
-        information = (hats.T * curvature) @ hats
-        return information, effective_weight * residuals @ hats + information @ (self.logits[1:-1] - INNER_KNOTS)
+        kept = self._merge_periods(np.log(ages).tolist(), by_period.tolist(), log_belief)
+        state.starts = [state.starts[period] for period in kept]
+        state.information = state.information.take(kept, 0)
+        state.scores = state.scores.take(kept, 0)
+        state.log_odds = (log_belief - evidence).take(kept, 0)
 
-    def _without_shocks(self, information: Floats, scores: Floats) -> tuple[Floats, Floats]:
-        """Integrate out a shock to the step's level and one to its tilt, which are orthogonal."""
-        by_knot = information.sum(axis=0)
-        directions = np.array([_ONES, INNER_KNOTS - by_knot @ INNER_KNOTS / by_knot.sum()])
-        overlap = directions @ information
-        curvature, pull = (overlap * directions).sum(axis=1) + 1e-6, directions @ scores
-        variances = self.shocks.observe(pull / curvature, 1 / curvature)
-        self.shock_variance = _GATE_SHOCK_SHARE * float(variances[0])
-        self.steps += 1
-        if self.steps < _YOUNG_STEPS:
-            self._trust_less(directions, variances)
-        explained = overlap.T * (variances / (1 + variances * curvature))
-        return information - explained @ overlap, scores - explained @ pull
-
-    def _trust_less(self, directions: Floats, variances: Floats) -> None:
-        """Shocks have turned out larger than the first steps allowed for: give each period the difference too."""
-        lengths = np.minimum(self.fitted_on[1] - np.array(self.starts), self.steps)
-        for direction, more in zip(directions, np.maximum(variances - self.allowed_for, 0), strict=True):
-            overlap = self.information @ direction
-            explained = overlap * (more / (lengths + more * overlap @ direction))[:, None]
-            self.scores = self.scores - explained * (self.scores @ direction)[:, None]
-            self.information = self.information - explained[:, :, None] * overlap[:, None]
-        self.allowed_for = np.maximum(variances, self.allowed_for)
-
-    def _monotone(self, logits: Floats) -> Floats:
-        rise = _LEAST_SLOPE * INNER_KNOTS
+    def _monotone(self, logits: Floats, traffic: Floats) -> Floats:
+        """Logits at all KNOTS that rise, from those at the inner ones."""
+        rise = LEAST_SLOPE * INNER_KNOTS
         level = logits - rise
         if (level[1:] < level[:-1]).any():
-            weights = self.traffic / self.traffic.sum() + 1e-6  # knots that no forecast comes near give way
+            weights = traffic + 1e-6  # knots that no forecast comes near give way
             logits = isotonic(level * weights, weights) + rise
-        reach = KNOTS[-1] - KNOTS[-2]
-        low, high = reach * np.interp(
-            (logits[0] - INNER_KNOTS[0], INNER_KNOTS[-1] - logits[-1]), _TAIL_PULLS, (1, _LEAST_SLOPE)
-        )
+        pulls = logits[0] - INNER_KNOTS[0], INNER_KNOTS[-1] - logits[-1]
+        low, high = (KNOTS[-1] - KNOTS[-2]) * np.interp(pulls, self.tail_pulls, (1, LEAST_SLOPE))
         return np.concatenate(([logits[0] - low], logits, [logits[-1] + high]))
 
-    def _keep_few(self, step: int, log_belief: Floats, evidence: Floats, by_period: Floats) -> None:
-        """Merge the two neighbouring periods that are most alike and least believed."""
-        self.log_odds = log_belief - evidence
-        if len(self.starts) <= PERIODS:
-            return
-        log_age = np.log(step + 1 - np.array(self.starts))
-        cost = (log_age[:-1] - log_age[1:]) * np.minimum(by_period[:-1], by_period[1:]) ** _MERGE_POWER
-        older = int(cost.argmin())
-        kept, dropped = (older, older + 1) if by_period[older] >= by_period[older + 1] else (older + 1, older)
-        self.log_odds[kept] = np.logaddexp(log_belief[kept], log_belief[dropped]) - evidence[kept]
-        rest = [period for period in range(len(self.starts)) if period != dropped]
-        self.starts = [self.starts[period] for period in rest]
-        rows = np.array(rest)
-        self.information, self.scores = self.information.take(rows, 0), self.scores.take(rows, 0)
-        self.log_odds = self.log_odds.take(rows, 0)
+    def _merge_periods(self, log_ages: list[float], beliefs: list[float], log_belief: Floats) -> list[int]:
+        """The periods to keep. Of two neighbours that are alike and little believed, one takes the other's belief."""
+        kept = list(range(len(beliefs)))
+
+        def cost(neighbours: tuple[int, int]) -> float:
+            older, newer = neighbours
+            return float((log_ages[older] - log_ages[newer]) * min(beliefs[older], beliefs[newer]) ** self.merge_power)
+
+        while len(kept) > self.periods:
+            dropped, heir = sorted(min(pairwise(kept), key=cost), key=beliefs.__getitem__)
+            log_belief[heir] = np.logaddexp(log_belief[heir], log_belief[dropped])
+            beliefs[heir] += beliefs[dropped]
+            kept.remove(dropped)
+        return kept
+
+
+def _chi_square(along: Floats) -> Floats:
+    """Of each row of `level_and_tilt`."""
+    squares: Floats = (along[:, 0] ** 2 / (along[:, 1] + 1e-12)).sum(axis=1)
+    return squares

@@ -1,20 +1,18 @@
 """The textbook recipe: isotonic regression or Platt scaling, refitted weekly on about the last 300 pairs."""
 
+from dataclasses import dataclass
+
 import numpy as np
-from msgspec import Struct, field
+from msgspec import Struct
+from msgspec import field as stored
 
 from monitor.arrays import Floats
 from monitor.calibration.pairs import Pairs
-from monitor.calibration.table import KNOTS, Curve
+from monitor.calibration.table import KNOTS, LEAST_SLOPE, Curve
 from monitor.sums.bins import logit
 
 WEEK_STEPS = 7
-FIT_PAIRS = 300
-FEWEST_ISOTONIC_PAIRS = 200
-FEWEST_PAIRS = 30
-FIRST_WEEK_SHARE = 0.7  # of the new table, blended with the old one
 _SURE_LOGIT = 8.0  # Platt's line sees 0 and 1 here, or they would decide its slope
-_LEAST_SLOPE = 0.01
 
 
 def fit_isotonic(p: Floats, n: Floats, positives: Floats) -> Curve:
@@ -40,31 +38,50 @@ def fit_platt(p: Floats, n: Floats, positives: Floats) -> Curve:
     )
     slope = float(fit.coef_[0, 0])
     level = fit.intercept_[0] if slope > 0 else np.log(ones.sum() / (n - ones).sum())
-    line = level + max(slope - _LEAST_SLOPE, 0) * (KNOTS.clip(-_SURE_LOGIT, _SURE_LOGIT) - centre)
-    return Curve.of_logits(line + _LEAST_SLOPE * (KNOTS - centre))
+    line = level + max(slope - LEAST_SLOPE, 0) * (KNOTS.clip(-_SURE_LOGIT, _SURE_LOGIT) - centre)
+    return Curve.of_logits(line + LEAST_SLOPE * (KNOTS - centre))
 
 
-class Classic(Struct, tag="classic", array_like=True):
+class ClassicState(Struct, tag="classic", array_like=True):
     isotonic: bool
-    cells: Floats = field(default_factory=lambda: np.zeros((4, 0)))  # step, p, n and positives, oldest first
+    cells: Floats = stored(default_factory=lambda: np.zeros((4, 0)))  # step, p, n and positives, oldest first
     shock_variance: float = 0.0
     candidate: Curve | None = None
     fitted_on: tuple[int, int] = (0, 0)  # steps [start, stop)
 
-    def trial_is_over(self, step: int) -> bool:
-        return self.candidate is None or step + 1 >= self.fitted_on[1] + WEEK_STEPS
 
-    def learn(self, step: int, pairs: Pairs) -> None:
-        added = [
-            np.full(len(pairs.n), step),
-            pairs.p,
-            pairs.n * pairs.effective_weight,
-            pairs.positives * pairs.effective_weight,
-        ]
-        cells = np.concatenate((self.cells, added), axis=1)
-        enough = np.flatnonzero(cells[2, ::-1].cumsum()[::-1] >= FIT_PAIRS)
-        self.cells = cells[:, cells[0] >= cells[0, enough[-1]]] if len(enough) else cells  # whole steps only
-        steps, p, n, positives = self.cells
-        if self.trial_is_over(step) and n.sum() >= FEWEST_PAIRS and 0 < positives.sum() < n.sum():
-            fit = fit_isotonic if self.isotonic and n.sum() >= FEWEST_ISOTONIC_PAIRS else fit_platt
-            self.candidate, self.fitted_on = fit(p, n, positives), (int(steps[0]), step + 1)
+@dataclass
+class Classic:
+    """Refits once a week on the newest whole steps that hold `fit_pairs`, if they have both classes and `fewest_pairs`.
+
+    Isotonic regression (Zadrozny and Elkan, 2002) gives way to Platt scaling (Platt, 1999) below `isotonic_pairs`.
+
+    >>> sums = np.array([[50.0, 50.0], [20.0, 30.0], [10.0, 40.0], [50.0, 50.0]])
+    >>> learner = Classic(ClassicState(isotonic=False))
+    >>> learner.learn(Pairs.of_sums(np.array([0, 0]), np.array([80, 110]), sums))
+    1
+    >>> round(learner.state.candidate.table()(0.8), 2)
+    0.6
+    """
+
+    state: ClassicState
+    fit_pairs: int = 300
+    isotonic_pairs: int = 200
+    fewest_pairs: int = 30
+
+    def may_promote(self, step: int) -> bool:
+        return self.state.candidate is None or step + 1 >= self.state.fitted_on[1] + WEEK_STEPS
+
+    def learn(self, pairs: Pairs) -> int:
+        state = self.state
+        due = next((n for n, step in enumerate(pairs.steps.tolist(), 1) if self.may_promote(step)), None)
+        pairs = pairs[:due]
+        cells = np.concatenate((state.cells, [pairs.for_each_row(pairs.steps), pairs.p, pairs.n, pairs.positives]), 1)
+        enough = np.flatnonzero(cells[2, ::-1].cumsum()[::-1] >= self.fit_pairs)
+        state.cells = cells[:, cells[0] >= cells[0, enough[-1]]] if len(enough) else cells
+        steps, p, n, positives = state.cells
+        if due and n.sum() >= self.fewest_pairs and 0 < positives.sum() < n.sum():
+            fit = fit_isotonic if state.isotonic and n.sum() >= self.isotonic_pairs else fit_platt
+            state.candidate = fit(p, n, positives)
+            state.fitted_on = int(steps[0]), int(steps[-1]) + 1
+        return len(pairs)

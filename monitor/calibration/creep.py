@@ -15,9 +15,11 @@ class Creep(Struct, array_like=True):
     due: int
     curves: list[Curve] = []  # as served at the turn of each of the last months
 
-    def observe(self, step: int, served: Curve) -> None:
-        if step >= self.due:
-            self.due, self.curves = step + MONTH_STEPS, [*self.curves[-MONTHS:], served]
+    def observe(self, steps: list[int], served: Curve) -> None:
+        for step in steps:
+            if step >= self.due:
+                self.due = step + MONTH_STEPS
+                self.curves = [*self.curves[-MONTHS:], served]
 
     def pull(self, n: Floats, p: Floats) -> tuple[float, float] | None:
         """If it is creeping on these forecasts: the root mean square correction three months ago, and now."""

@@ -1,10 +1,7 @@
 """One stream of a pool: whether its pairs are fit to learn from, and whether the pool's table is good for it."""
 
-import numpy as np
 from msgspec import Struct
 
-from monitor.calibration.pairs import Pairs
-from monitor.calibration.table import Table
 from monitor.stats.logistic import NOTHING
 
 LEAST_COVERAGE = 0.5  # below it, the forecasts that get outcomes may be unlike the rest
@@ -62,32 +59,35 @@ class Member(Struct, array_like=True):
         missing = self.negatives if self.run > 0 else self.positives
         return abs(self.run) * missing / (self.positives + self.negatives) > IMPROBABLE_RUN
 
-    def admit(self, pairs: Pairs, emitted: float, missing_positives: float) -> bool:
-        """Take a step, and say whether it may be learned from."""
-        n, positives, effective_weight = float(pairs.n.sum()), float(pairs.positives.sum()), pairs.effective_weight
-        expected = float(pairs.n @ pairs.p)
-        self.p = _COVERAGE_KEPT * self.p + expected
-        self.squared_p = _COVERAGE_KEPT * self.squared_p + float(pairs.n @ pairs.p**2)
-        self.surplus = _COVERAGE_KEPT * self.surplus + positives - expected
-        self.missing_positives = _COVERAGE_KEPT * self.missing_positives + missing_positives
+    def admit(
+        self, n: float, positives: float, p: float, squared_p: float, emitted: float, missing: float, weight: float
+    ) -> bool:
+        """Take a step's sums, and say whether it may be learned from.
+
+        `missing` is the positives forecast among those with no outcome, and `weight` the information in one pair.
+        """
+        self.p = _COVERAGE_KEPT * self.p + p
+        self.squared_p = _COVERAGE_KEPT * self.squared_p + squared_p
+        self.surplus = _COVERAGE_KEPT * self.surplus + positives - p
+        self.missing_positives = _COVERAGE_KEPT * self.missing_positives + missing
         self.resolved = _COVERAGE_KEPT * self.resolved + n
         self.emitted = _COVERAGE_KEPT * self.emitted + emitted
         if n <= NOTHING:
             return False
-        ones, zeros = effective_weight * positives, effective_weight * (n - positives)
+        ones, zeros = weight * positives, weight * (n - positives)
         side = 0 if min(ones, zeros) > NOTHING else 1 if ones > zeros else -1
         if side and side * self.run >= 0:
-            self.run += side * effective_weight * n
+            self.run += side * weight * n
         else:
             self.positives = _RATE_KEPT * self.positives + max(self.run, 0) + ones
             self.negatives = _RATE_KEPT * self.negatives + max(-self.run, 0) + zeros
             self.run = 0.0
         return not (self.has_low_coverage or self.has_one_class) and self.missing_class is None
 
-    def score(self, pairs: Pairs, candidate: Table, shock_variance: float) -> None:
-        raw_loss, loss = pairs.losses(np.array([pairs.p, candidate.apply(pairs.p)]), shock_variance).tolist()
-        self.gain = _GAIN_KEPT * self.gain + raw_loss - loss
-        self.harm = min(max(0.0, self.harm + loss - raw_loss - _FORGIVEN * self.exempt), 2 * HARM_LIMIT)
+    def score(self, gain: float) -> None:
+        """Take the log loss that the pool's candidate saved on a step, against raw forecasts."""
+        self.gain = _GAIN_KEPT * self.gain + gain
+        self.harm = min(max(0.0, self.harm - gain - _FORGIVEN * self.exempt), 2 * HARM_LIMIT)
 
 
 def update_exemptions(members: list[Member]) -> None:

@@ -6,7 +6,6 @@ import numpy as np
 
 from monitor.calibration.audit_log import promotions
 from monitor.calibration.creep import Creep
-from monitor.calibration.gate import FIRST_LEAD
 from monitor.calibration.member import IMPROBABLE_RUN, LEAST_COVERAGE, Member
 from monitor.calibration.pairs import Pairs
 from monitor.calibration.refit import Refit
@@ -19,7 +18,7 @@ from monitor.settings import CalibrationSettings
 from monitor.stats.batch import Runs
 from monitor.stats.correlation import repetition
 from monitor.stats.logistic import NOTHING, fit_lines, why_no_line
-from monitor.sums.bins import BINS, DECILE_OF_BIN, DECILES
+from monitor.sums.bins import BINS, DECILE_OF_BIN, DECILES, logit
 from monitor.sums.history import History
 from monitor.sums.periods import WINDOW_STEPS
 
@@ -48,10 +47,9 @@ def report_calibrator(
     standing: Standing,
 ) -> tuple[CalibratorReport, list[Notice]]:
     log, (version, table) = registry.log(pool), registry.served(pool, stream)
-    start, stop = (0, 0) if ripeness.newest is None else ripeness.window
-    window = Pairs.of_sums(
-        np.arange(BINS), history.cells.total(BINS, start, stop), 1 / repetition(history, start, stop)
-    )
+    sums = history.cells.total(BINS, *ripeness.window)
+    scaled = np.vstack((sums[:3] / repetition(history, *ripeness.window), sums[0]))
+    window = Pairs.of_sums(np.zeros(BINS, np.int64), np.arange(BINS), scaled)
     found = (
         _one_class(history) or _one_class_missing(standing.member),
         _resolution_lost(window),
@@ -92,11 +90,11 @@ def _status(
         return f"Version {log.newest} awaits approval: `calmon calibrator promote {pool} {log.newest}`."
     if standing.awaits_replay:
         return "Waiting its turn to learn from its history."
-    if standing.refit.learner.candidate is None:
+    if standing.refit.learner.state.candidate is None:
         return "Waiting for ripe outcomes to learn from."
     if log.version:
         return f"Version {log.version} is served until a refit beats it on later outcomes."
-    earned = min(standing.refit.gate.lead / FIRST_LEAD, 0.99)
+    earned = min(standing.refit.state.gate.lead / standing.refit.first_lead, 0.99)
     return (
         f"Served raw: no correction has beaten raw forecasts on later outcomes ({earned:.0%} of the evidence needed)."
     )
@@ -129,10 +127,10 @@ def _one_class_missing(member: Member) -> Notice | None:
 
 def _resolution_lost(window: Pairs) -> Notice | None:
     inner = (window.bins > 0) & (window.bins < BINS - 1)
-    n, positives = window.n[inner] * window.effective_weight, window.positives[inner] * window.effective_weight
+    n, positives = window.n[inner], window.positives[inner]
     if window.n[inner].sum() < 0.9 * window.n.sum() or why_no_line(n, positives, Runs([len(n)]))[0]:
         return None  # forecasts of exactly 0 and 1 are outside the slope, and may hold the resolution
-    (_, (slope,)), covariance = fit_lines(n, positives, window.logit[inner], Runs([len(n)]))
+    (_, (slope,)), covariance = fit_lines(n, positives, logit(window.p[inner]), Runs([len(n)]))
     margin = _SLOPE_ERRORS * np.sqrt(covariance[1, 1, 0])
     if slope + margin > _COLLAPSED_SLOPE or slope - margin > _USEFUL_SLOPE or slope + margin < -_USEFUL_SLOPE:
         return None
@@ -167,6 +165,6 @@ def _compensates(table: Table, window: Pairs) -> bool:
         np.bincount(deciles, sums, DECILES)[np.unique(deciles)]
         for sums in (window.n, window.positives, window.n * window.p, window.n * table.apply(window.p))
     )
-    noise = (positives * (n - positives) / n**2).sum() / window.effective_weight
+    noise = (positives * (n - positives) / n**2).sum()
     before, after = (((positives - expected) ** 2 / n).sum() - noise for expected in (raw, served))
     return bool(before > noise and after < before / 2)

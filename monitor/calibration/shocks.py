@@ -1,47 +1,74 @@
 """How much a pool's calibration wobbles from step to step without going anywhere.
 
-A market's bad week moves every outcome of that week. Chasing it does harm, because it is over by the time its
-outcomes are known. Differences between steps a few lags apart show how large and how lasting such shocks are,
-and a real change disturbs only the few differences that straddle it.
+A market's bad week moves every outcome of that week. Chasing it does harm, because it is over by the time that its
+outcomes are known.
 """
 
+from dataclasses import dataclass
+from functools import cached_property
+
 import numpy as np
-from msgspec import Struct, field
 
 from monitor.arrays import Floats
+from monitor.stats import noise
 
-_LAGS = np.array([1, 3, 6, 12])
-_OUTLIER = 9.0  # a squared difference beyond this many variances counts as a change, not a shock
-_LAG_WEIGHT = 0.35  # differences at several lags share their steps, so together they are about one observation
-_CAUTION = 0.75  # the power of the mean over hypotheses: 0 would be geometric, 1 plain
-_KEEP = 0.995  # of the evidence, at each step: shocks are judged on the last 200 or so
-
-# The hypotheses: no shocks, then each size (standard deviation, in logits) lasting each number of steps.
-# Forecasts whose horizons overlap share a shock in proportion to the overlap.
-_size, _span = np.meshgrid([0.03, 0.06, 0.12, 0.2, 0.27, 0.36, 0.5, 0.9], [1, 2, 4, 7, 12, 25])
-_VARIANCE, _SPAN = np.r_[0, _size.ravel() ** 2], np.r_[1, _span.ravel()]
-_DIFFERENCE_VARIANCE = 2 * _VARIANCE * np.minimum(_LAGS[:, None] / _SPAN, 1)
-_LONG_RUN_VARIANCE = _VARIANCE * _SPAN
-_prior = np.exp(-_size / 0.3).ravel()
-_LOG_PRIOR = np.log(np.r_[1, _prior / _prior.sum()])  # even odds on no shocks, and small ones before large
+_SPREAD_PER_MEDIAN = 1.5  # a normal variable's standard deviation, over the median of its size
 
 
-class Shocks(Struct, array_like=True):
-    recent: Floats = field(default_factory=lambda: np.zeros((0, 2, 2)))  # newest first: estimates, their variances
-    log_likelihood: Floats = field(default_factory=lambda: np.zeros((2, len(_LOG_PRIOR))))  # level, tilt
+@dataclass(frozen=True)
+class Shocks:
+    """The model of `stats.noise`, applied to the steps' offsets in logits once lasting changes are taken out.
 
-    def observe(self, estimates: Floats, noise: Floats) -> Floats:
-        """Take a step's level and tilt, with their sampling variances. Gives the variance that shocks add to each."""
-        known = int(_LAGS.searchsorted(len(self.recent), side="right"))
-        earlier = self.recent[_LAGS[:known] - 1]
-        variance = (noise + earlier[:, 1])[:, :, None] + _DIFFERENCE_VARIANCE[:known, None]
-        surprise = np.minimum(((estimates - earlier[:, 0]) ** 2)[:, :, None] / variance, _OUTLIER)
-        self.log_likelihood = _KEEP * self.log_likelihood - _LAG_WEIGHT / 2 * (surprise + np.log(variance)).sum(axis=0)
-        self.recent = np.concatenate(([[estimates, noise]], self.recent[: _LAGS[-1] - 1]))
+    steps: how many of the newest steps it is given.
+    jump_errors: a difference between two steps counts as a shock only up to this many of its usual size.
+    trend_steps: the mean of so many steps on each side is a trend, not a shock.
+    usual_logits: the prior for the size of a shock falls by a factor e with each of these.
+    caution: the order of the mean over the models. At 0 it would be geometric, and at 1 plain.
 
-        belief = self.log_likelihood + _LOG_PRIOR
-        belief = np.exp(belief - belief.max(axis=1, keepdims=True))
-        # A small belief in huge shocks slows learning, but does not stop it.
-        inflation = (belief * (1 + _LONG_RUN_VARIANCE / noise[:, None]) ** _CAUTION).sum(axis=1) / belief.sum(axis=1)
-        added: Floats = noise * (inflation ** (1 / _CAUTION) - 1).clip(0)
-        return added
+    >>> offsets = np.random.default_rng(0).normal(0, [0.1, 0.32], (200, 2))  # sampling alone gives the first
+    >>> Shocks().variance(offsets, information=np.full((200, 2), 100)).round(1).tolist()
+    [0.0, 0.1]
+    """
+
+    steps: int = 200
+    jump_errors: float = 3.0
+    trend_steps: int = 25
+    usual_logits: float = 0.3
+    caution: float = 0.75
+    size_power: float = 0.5
+    horizon: int = 60
+
+    def variance(self, offsets: Floats, information: Floats) -> Floats:
+        """What shocks add to the variance of a mean of many steps, times their number, from (steps, series)."""
+        scores = self._without_changes(offsets, information) / np.sqrt(1 / information + noise.STEP_NOISE**2)
+        unit = len(scores) / information.sum(axis=0) + noise.STEP_NOISE**2  # the variance of a shock of strength 1
+        sizes = np.sqrt(unit[:, None] * noise.STRENGTH[1:])
+        prior = sizes**self.size_power * np.exp((sizes.min(axis=1, keepdims=True) - sizes) / self.usual_logits)
+        logs = noise.log_likelihood(noise.running_energy(scores), np.array([[0, len(scores)]]))
+        belief = np.exp(logs - logs.max(axis=1, keepdims=True)) + 1e-100
+        belief[:, 1:] *= prior / prior.sum(axis=1, keepdims=True)  # even odds on no shocks, the first model
+        inflation = (belief @ self._inflations / belief.sum(axis=1)) ** (1 / self.caution)
+        variance: Floats = unit * (inflation - 1)
+        return variance
+
+    @cached_property
+    def _inflations(self) -> Floats:
+        return (1 + noise.shock_variance(np.array(self.horizon))) ** self.caution
+
+    def _without_changes(self, offsets: Floats, information: Floats) -> Floats:
+        jumps = offsets[1:] - offsets[:-1]
+        usual = np.sqrt(1 / information[1:] + 1 / information[:-1])
+        if len(jumps) > 2:
+            usual = np.maximum(usual, _SPREAD_PER_MEDIAN * np.sort(np.abs(jumps), axis=0)[(len(jumps) - 1) // 2])
+        limit = self.jump_errors * usual
+        offsets = offsets.copy()
+        offsets[1:] -= (jumps - np.minimum(np.maximum(jumps, -limit), limit)).cumsum(axis=0)
+        running = np.zeros((len(offsets) + 1, 2, offsets.shape[1]))
+        running[1:, 0] = offsets * information
+        running[1:, 1] = information
+        running.cumsum(axis=0, out=running)
+        places = np.arange(len(offsets))
+        around = running.take(places + self.trend_steps + 1, 0, mode="clip")
+        around -= running.take(places - self.trend_steps, 0, mode="clip")
+        detrended: Floats = offsets - around[:, 0] / around[:, 1]
+        return detrended

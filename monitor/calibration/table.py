@@ -11,12 +11,14 @@ import numpy as np
 
 from monitor.arrays import Array, Floats
 from monitor.errors import UsageError
-from monitor.sums.bins import LOGIT_LIMIT, sigmoid
+from monitor.sums.bins import LOGIT_LIMIT, logit, sigmoid
 
 FILE_FORMAT = 1
 MAX_POINTS = 10_000  # 160 kB, well inside a Kafka record
 MAX_FILE_BYTES = 2_000_000
 MARGIN = 1e-9  # how near to 0 or 1 an output may come: a Kelly sizer reads exactly 1 as "bet everything"
+
+LEAST_SLOPE = 0.01  # of a fitted table in logits, so that it keeps the order of forecasts
 
 # Fitted tables are stored as their logits at these raw logits. Changing them changes the stored format.
 _HALF = np.array([0.5, 1, 1.5, 2, 2.75, 3.5, 4.5, 6, 8, LOGIT_LIMIT])
@@ -87,6 +89,16 @@ class Curve(msgspec.Struct, frozen=True, array_like=True):
         # Squeezed rather than clipped, and carried on to 0 and 1, so that the far tails keep their order.
         logits = np.concatenate(([logits[0] - 1e-3], logits, [logits[-1] + 1e-3]))
         return Table(_FINE_RAW, np.maximum.accumulate(MARGIN + (1 - 2 * MARGIN) * sigmoid(logits)))
+
+
+def blend(old: Table, new: Curve, share: float) -> Curve:
+    """`share` of the new table's probability, and the rest of the old one's."""
+    if share >= 1:
+        return new
+    table = new.table()
+    raw = np.union1d(old.raw, table.raw) if new.points else sigmoid(KNOTS)
+    mixed = share * table.apply(raw) + (1 - share) * old.apply(raw)
+    return Curve.of_points(raw, mixed) if new.points else Curve.of_logits(logit(mixed))
 
 
 class _File(msgspec.Struct, kw_only=True):

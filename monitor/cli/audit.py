@@ -17,6 +17,7 @@ from monitor.files.log import Log
 from monitor.files.writing import STANDARD_OUTPUT, check_destination, write_served, writing_to
 from monitor.replay.audit import missing_times, report_on
 from monitor.replay.replay import Replay
+from monitor.replay.spans import Moment
 from monitor.settings import Settings
 
 DRIFT_STATUS = 3
@@ -58,13 +59,13 @@ def command(
     with Log(file, settings, int(time.time() * 1000), outcomes, _by_column(where)) as log:
         if (calibrated or calibrator) and (notice := missing_times(log)):
             raise UsageError(notice.message)
-        replay = Replay(log, keep_served=calibrated is not None)
+        replay = Replay(log, keep_places=calibrated is not None)
         pool = _chosen(pool, replay.pools) if calibrator else None
         report = report_on(log, replay, _progress_bar if sys.stderr.isatty() else iter)
         if calibrated:
-            write_served(log, replay.served, replay.versions, calibrated)
+            write_served(log, *replay.served_rows(), calibrated)
     if calibrator and pool is not None:
-        version, table = replay.pipeline.registry.served(pool)
+        version, table = replay.judge.registry.served(pool)
         save_calibrator(table, calibrator)
         if not version:
             click.echo("No calibrator has beaten the raw forecasts, so the saved one changes nothing.", err=True)
@@ -72,7 +73,7 @@ def command(
         from monitor.web.page import render_file
 
         with writing_to(html) as page:
-            text = render_file(report, replay.pipeline.histories, f"Audit of {Path(log.name).name}")
+            text = render_file(report, replay.histories, f"Audit of {Path(log.name).name}")
             page.write(text.encode(errors="replace"))
     if as_json:
         click.echo(msgspec.json.format(msgspec.json.encode(report)))
@@ -84,11 +85,11 @@ def command(
         raise click.exceptions.Exit(DRIFT_STATUS)
 
 
-def _progress_bar(looks: list[int]) -> Iterable[int]:
+def _progress_bar(moments: list[Moment]) -> Iterable[Moment]:
     from rich.console import Console
     from rich.progress import track
 
-    return track(looks, "Replaying", console=Console(stderr=True), transient=True, refresh_per_second=4)
+    return track(moments, "Replaying", console=Console(stderr=True), transient=True, refresh_per_second=4)
 
 
 def _by_column(conditions: tuple[str, ...]) -> dict[str, list[str]]:

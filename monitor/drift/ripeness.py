@@ -11,9 +11,11 @@ import numpy as np
 
 from monitor.arrays import Floats, Ints, Mask
 from monitor.settings import JoinSettings
+from monitor.sums.arrivals import Arrivals
 from monitor.sums.bins import BINS, DELAY_BUCKETS, DELAY_EDGES
 from monitor.sums.history import SLOTS_PER_STEP, History
 from monitor.sums.periods import WINDOW_STEPS, Period
+from monitor.sums.series import Series
 
 # Missing outcomes are counted against the rarer class: were they all of that class, this is the bias in logits.
 NEGLIGIBLE_BIAS = 0.02
@@ -26,6 +28,7 @@ QUIET_FACTOR = 4  # outcomes have ended once none has come for this many times t
 PLAUSIBLE_LOGITS = 0.3  # resolved pairs this near their forecasts do not look like one class arriving first
 RELEARN_SHARE = 1 / 16  # of a step, or of a younger stream's age
 ROUTINE_STEPS = 8  # between relearnings, while steps complete before their wait is out
+NEVER = -(2**62)  # in place of a step, where there is none
 _POOLED_FORECASTS = 40  # coverage is judged on at least this many
 _BUCKET_STARTS = np.r_[0.0, DELAY_EDGES]
 
@@ -54,7 +57,7 @@ class Ripener:
         self._join = join
         self._learned_at = -np.inf
         self._learned_pairs = 0.0
-        self._judged_until: int | None = None
+        self._pooled_steps = 1  # that hold _POOLED_FORECASTS
         self.wait_steps: float | None = None
         self.usual_missing = 0.0  # the share of forecasts that never get an outcome
         self.rarer_share = 0.5  # of the outcomes
@@ -67,10 +70,10 @@ class Ripener:
         self.clock = min(history.newest_outcome_ms, now_ms) / history.step_ms
         sums["emitted"] = sums["emitted"] - sums["unobserved"]  # nothing more will come of those
         n, emitted = sums["n"], sums["emitted"]
-        ripe = self._count_ripe(steps, sums)
+        ripe = int(self._count_ripe(steps, n, sums["positives"], emitted, self.clock))
         if self._should_learn(history, steps, n, ripe):
             self._learn(history, steps, sums, _first_forecast(history, steps))
-            ripe = self._count_ripe(steps, sums)
+            ripe = int(self._count_ripe(steps, n, sums["positives"], emitted, self.clock))
         # A step is over once a later forecast is seen, or the clock has passed its end.
         is_over = now_ms >= (steps[-1] + 1) * history.step_ms
         settled = ripe - (ripe == len(steps) and not is_over)
@@ -88,9 +91,47 @@ class Ripener:
         """Learn the wait again at the next update: outcomes have come later than it allowed for."""
         self._learned_at = -np.inf
 
-    def _count_ripe(self, steps: Ints, sums: dict[str, Floats]) -> int:
-        old = 0 if self._judged_until is None else int(steps.searchsorted(self._judged_until, "right"))
-        return old + _leading(_is_complete(sums["n"][old:], sums["emitted"][old:], sums["positives"][old:]))
+    def settled_at(self, series: Series, moments_ms: Ints, arrivals: Arrivals, before: Ripeness) -> Ints:
+        """The newest settled step, or NEVER, at each of some moments since the last update, which gave `before`.
+
+        The wait stays as it was learned then.
+        """
+        known = NEVER if before.settled is None else before.settled
+        steps, sums = series.by_step()
+        first = int(steps.searchsorted(known, "right"))
+        if first == len(steps):
+            return np.full(len(moments_ms), known)
+        rows = slice(max(0, first - self._pooled_steps), None)
+        n, positives = [[sums["n"][rows]], [sums["positives"][rows]]] - arrivals.still_to_come(
+            steps[rows], len(moments_ms)
+        )
+        resolved = np.full(len(moments_ms), self.clock)
+        np.maximum.at(resolved, arrivals.moment, arrivals.resolved_ms / series.step_ms)
+        now = moments_ms / series.step_ms
+        clock = np.minimum(np.maximum.accumulate(resolved), now)[:, None]
+        ripe = self._count_ripe(steps[rows], n, positives, sums["emitted"][rows], clock, first - rows.start)
+        settled = np.minimum(rows.start + ripe, steps.searchsorted(now - 1, "right"))
+        return np.where(settled > first, steps[settled - 1], known)
+
+    def _count_ripe(
+        self, steps: Ints, n: Floats, positives: Floats, emitted: Floats, clock: float | Floats, known: int = 0
+    ) -> Ints:
+        """How many steps are ripe, counting from the first. Sums are (..., steps), and `known` are ripe already."""
+        is_ripe = _is_complete(n, emitted, positives)
+        is_ripe[..., :known] = True
+        if self.wait_steps is not None and ((overdue := clock - self.wait_steps - (steps + 1)) >= 0)[~is_ripe].any():
+            # A step that is past its wait and has its usual share of outcomes vouches for all before it.
+            is_short = self.is_short(n, emitted) | self.is_short(self._pooled(n), self._pooled(emitted))
+            is_sound = (overdue >= PATIENCE_STEPS) | ((overdue >= 0) & ~is_short)
+            is_ripe |= np.logical_or.accumulate(is_sound[..., ::-1], axis=-1)[..., ::-1]
+        count: Ints = np.logical_and.accumulate(is_ripe, axis=-1).sum(axis=-1)
+        return count
+
+    def _pooled(self, sums: Floats) -> Floats:
+        """Each step's sum with those of the few before it."""
+        running = sums.cumsum(axis=-1)
+        running[..., self._pooled_steps :] -= running[..., : -self._pooled_steps].copy()
+        return running
 
     def _should_learn(self, history: History, steps: Ints, n: Floats, ripe: int) -> bool:
         age, moved = self.clock - _first_forecast(history, steps), abs(self.clock - self._learned_at)
@@ -145,17 +186,12 @@ class Ripener:
         self.wait_steps = wait if is_believed else None
         if not is_believed or not old:
             self.usual_missing = missing / max(missing + resolved, 1e-9) if is_believed else 0.0
-            self._judged_until = None
             return
 
         # The usual share comes from before the steps in doubt, so that a new gap cannot vouch for itself.
         usual = slice(max(0, old - 2 * PATIENCE_STEPS), max(old - PATIENCE_STEPS, (min(old, PATIENCE_STEPS) + 1) // 2))
         self.usual_missing = 1 - float(n[usual].sum() / max(emitted[usual].sum(), 1e-9))
-        pooled = np.ones(min(old, int(np.ceil(_POOLED_FORECASTS * old / max(emitted[:old].sum(), 1.0)))))
-        is_sound = ~self.is_short(np.convolve(n[:old], pooled)[:old], np.convolve(emitted[:old], pooled)[:old])
-        is_sound &= ~self.is_short(n[:old], emitted[:old])
-        is_sound |= steps[:old] + 1 + wait + PATIENCE_STEPS <= self.clock
-        self._judged_until = int(steps[:old][is_sound][-1]) if is_sound.any() else int(steps[0]) - 1
+        self._pooled_steps = min(old, int(np.ceil(_POOLED_FORECASTS * old / max(emitted[:old].sum(), 1.0))))
 
 
 def _is_complete(n: Floats, emitted: Floats, positives: Floats) -> Mask:

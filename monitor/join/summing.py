@@ -23,7 +23,7 @@ _CELLS = {  # in one step of a table, for one variant
     "slots": SLOTS_PER_STEP * bins.BANDS,
 }
 
-PairObserver = Callable[[Ints, Floats, Floats, Floats, Floats], None]  # label, p, y, served, weight
+PairObserver = Callable[[Array, Array, Floats], None]  # forecasts, their outcomes and their weights
 
 
 def _numbered(keys: Array, size: int) -> tuple[Ints, Ints]:
@@ -178,7 +178,7 @@ class SumBuilder:
         self._newest_outcomes.append(groups.extreme(np.maximum, _NEVER, resolved))
         self.counts["joined"] += sign * len(rows)
         if self._on_pairs:
-            self._on_pairs(forecasts.label, p, y, served, weight)
+            self._on_pairs(rows, outcomes, weight)
 
     def finish(self, labels: Sequence[Label]) -> SumBatch:
         """The sum batch, naming only the labels that it uses."""

@@ -88,28 +88,41 @@ class Judge:
         return self._trainers[pool]
 
     def decide(self, pool: str, now_ms: int, may_replay: bool = True) -> Decisions:
-        self.ledger.post()  # the journal's order must be the order in which things took effect
-        decisions, trainer = Decisions(), self.trainer(pool)
-        revision, streams = trainer.revision, self._members[pool]
-        changed_from = min((s.changed_from for s in streams if s.changed_from is not None), default=None)
-        for stream in streams:
+        """Judge a pool's streams, and teach its calibrator the steps that have ripened."""
+        trainer = self.trainer(pool)
+        revision = trainer.revision
+        decisions = Decisions(self.inherit(pool, now_ms), self.track(pool, now_ms))
+        decisions.calibrators += trainer.update(self.members(pool), self.registry, now_ms, may_replay)
+        if self._entries is not None and trainer.revision != revision:
+            self._log(Learned(pool, trainer.saved()))
+        for stream in self._members[pool]:
+            if roll_up := stream.due_roll_up():
+                self.absorb(SumBatch(roll_ups={stream.name: roll_up}), now_ms)
+        return decisions
+
+    def inherit(self, pool: str, now_ms: int) -> list[Record]:
+        """Start a new pool with the table that a stream which has moved to it was served before."""
+        records = []
+        for stream in self._members[pool]:
             if (previous := self._judged_in.get(stream.name, stream.name)) != pool:
-                decisions.calibrators += trainer.inherit(previous, self.registry, now_ms, stream.name)
+                records += self.trainer(pool).inherit(previous, self.registry, now_ms, stream.name)
+        return records
+
+    def track(self, pool: str, now_ms: int) -> list[tuple[str, Incident]]:
+        """Give verdicts on a pool's streams. Returns the incidents that opened or ended, by stream."""
+        self.ledger.post()  # the journal's order must be the order in which things took effect
+        found = []
+        for stream in self._members[pool]:
+            has_moved = self._judged_in.get(stream.name, stream.name) != pool
             self._judged_in[stream.name] = pool
             incidents = stream.tracker.update(stream.history, now_ms, stream.changed_from)
             for incident in incidents:
                 explain(stream.history, incident, stream.tracker.ripeness, stream.tracker.incidents)
-            decisions.incidents += [(stream.name, incident) for incident in incidents]
-            if self._entries is not None and (incidents or stream.changed_from is not None or previous != pool):
+                found.append((stream.name, incident))
+            if self._entries is not None and (incidents or stream.changed_from is not None or has_moved):
                 self._log(Tracked(stream.name, stream.tracker.saved(), pool))
             stream.changed_from = None
-        decisions.calibrators += trainer.update(self.members(pool), self.registry, now_ms, changed_from, may_replay)
-        if self._entries is not None and trainer.revision != revision:
-            self._log(Learned(pool, trainer.saved()))
-        for stream in streams:
-            if roll_up := stream.due_roll_up():
-                self.absorb(SumBatch(roll_ups={stream.name: roll_up}), now_ms)
-        return decisions
+        return found
 
     def accept(self, name: str, now_ms: int) -> Decisions:
         """Take a stream's present behaviour as its baseline."""

@@ -3,6 +3,7 @@
 import numpy as np
 
 from monitor.drift.incidents import IncidentTracker
+from monitor.drift.looks import BUSY_PAIRS
 from monitor.join.batches import Activity, Block, SumBatch
 from monitor.join.labels import OTHER, Vocabulary
 from monitor.judge.patch import Patch
@@ -41,6 +42,11 @@ class Stream:
     def nbytes(self) -> int:
         """About what a snapshot of it takes."""
         return sum(len(table) * 8 * (len(table.fields) + 1) for table in self.history.tables.values())
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether its newest steps have forecasts enough to be judged within the step."""
+        return bool(self.history.by_step(self.newest_step - 1)[1]["emitted"].max(initial=0) >= BUSY_PAIRS)
 
     @property
     def has_overflowed(self) -> bool:

@@ -7,7 +7,10 @@ from typing import Any
 
 import msgspec
 
+from monitor.arrays import Floats
 from monitor.files.log import Log
+from monitor.judge.judge import Judge
+from monitor.judge.report import report_without_streams, stream_reports
 from monitor.judge.verdict import verdict
 from monitor.replay.replay import Progress, Replay
 from monitor.report.document import JoinHealth, Report, StreamReport
@@ -61,11 +64,13 @@ def report_on(log: Log, replay: Replay, progress: Progress = iter) -> Report:
     """Play the log to its end."""
     replay.play(progress)
     exact = {}
-    for name, stream in replay.pipeline.judge.streams.items():
+    for name, stream in replay.judge.streams.items():
         replay.shard.count_episodes(name, stream.history)
         if (cells := replay.shard.pop_cells(name, stream.history)) is not None:
             exact[name] = cells
-    report = replay.pipeline.report(replay.now_ms, exact)
+        for incident in stream.tracker.incidents:
+            incident.paged = True  # even where it also ended within the span in which it was found
+    report = whole_report(replay.judge, replay.now_ms, exact)
     report.rejected_examples = log.rejects.examples()
     report.warnings += log.rejects.notices()
     if notice := missing_times(log):
@@ -74,6 +79,13 @@ def report_on(log: Log, replay: Replay, progress: Progress = iter) -> Report:
             _leave_out_what_is_unknown(stream_report, log.has_times)
     if not log.has_times:
         report.generated_at = None
+    return report
+
+
+def whole_report(judge: Judge, now_ms: int, exact: Mapping[str, Floats]) -> Report:
+    report = report_without_streams(judge, now_ms)
+    judge.pools_due()
+    report.streams = stream_reports(judge, [stream for _, stream in sorted(judge.streams.items())], now_ms, exact)
     return report
 
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 from numpy import ndarray
 
 from monitor.storage import format1
-from monitor.storage.format1 import Activity, Block, Label, Learned, Published
+from monitor.storage.format1 import Activity, Block, Classic, Curve, Label, Published
 
 # What the arrays hold. Format 1 called `updated_s` `touched`, and lacked the last field of `steps`.
 _ROW = [
@@ -129,6 +129,36 @@ class TrackerState(Struct):
     excursions: list[Excursion]
     judged_until: int | None
     changed_from: int | None
+
+
+class Adaptive(Struct, tag="adaptive", array_like=True):
+    starts: list[int]
+    information: ndarray
+    scores: ndarray
+    log_odds: ndarray
+    steps: list[int]
+    terms: ndarray
+    recent: ndarray
+    shocks: ndarray
+    allowed_for: ndarray
+    firmness: float
+    logits: ndarray
+    candidate: Curve | None
+    fitted_on: tuple[int, int]
+
+
+class Refit(format1.Refit):
+    learner: Adaptive | Classic  # type: ignore[assignment]
+    is_refused: bool
+
+
+class TrainerState(format1.TrainerState):
+    refit: Refit
+
+
+class Learned(Struct, array_like=True, tag=4):
+    pool: str
+    trainer: TrainerState
 
 
 class Entered(Struct, array_like=True, tag=1):

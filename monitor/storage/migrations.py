@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from monitor.arrays import Array
 from monitor.storage import format1, format2
@@ -65,9 +65,36 @@ def _journal(old: format1.Journal) -> format2.Journal:
             excursions = msgspec.convert(msgspec.to_builtins(entry.watch.spells), list[format2.Excursion])
             state = format2.TrackerState(excursions, entry.watch.judged_until, entry.watch.changed_from)
             journal.entries.append(format2.Tracked(entry.stream, state, entry.pool, entry.changed_from))
+        elif isinstance(entry, format1.Learned):
+            journal.entries.append(format2.Learned(entry.pool, _trainer(entry.steward)))
         else:
             journal.entries.append(entry)
     return journal
+
+
+def _trainer(old: format1.TrainerState) -> format2.TrainerState:
+    trainer, refit = asdict(old), asdict(old.refit)
+    if isinstance(old.refit.learner, format1.Adaptive):
+        refit["learner"] = _adaptive(old.refit.learner)
+    trainer["refit"] = format2.Refit(**refit, is_refused=False)
+    return format2.TrainerState(**trainer)
+
+
+def _adaptive(old: format1.Adaptive) -> format2.Adaptive:
+    """It has no steps waiting. Shocks are measured again, starting from the newest steps' offsets and variances."""
+    offsets, variances = old.shocks.recent[::-1].transpose(1, 0, 2)
+    return format2.Adaptive(
+        *(old.starts, old.information, old.scores, old.log_odds),
+        steps=[],
+        terms=np.zeros((0, 3 * old.scores.shape[1] - 1)),
+        recent=np.stack((offsets / variances, 1 / variances), axis=1),
+        shocks=np.array([4 * old.shock_variance, 0.0]),  # format 1 kept a quarter of the level's
+        allowed_for=old.allowed_for,
+        firmness=0.0,
+        logits=old.logits,
+        candidate=old.candidate,
+        fitted_on=old.fitted_on,
+    )
 
 
 def _step_sums(old: format1.StepSums) -> format2.StepSums:

@@ -21,7 +21,7 @@ def logit(p: Floats) -> Floats:
 
 
 # Tenths of a logit, split at the decile edges. The first bin holds exactly 0 and the last exactly 1.
-EDGES = np.unique(np.r_[5e-324, 1 / (1 + np.exp(np.arange(-90, 91) / 10)), DECILE_EDGES, 1.0])
+EDGES = np.array(sorted({5e-324, *(1 / (1 + np.exp(np.arange(-90, 91) / 10))), *DECILE_EDGES, 1.0}))
 BINS = len(EDGES) + 1
 LOWER_EDGES = np.r_[0.0, EDGES]
 DECILE_OF_BIN: Ints = np.asarray(np.searchsorted(DECILE_EDGES, LOWER_EDGES, side="right"))

@@ -62,6 +62,11 @@ class SumTable:
             self._values = np.concatenate((self._values[:, :start], np.empty((len(values), spare))), axis=1)
         self._keys[start : self._size], self._values[:, start : self._size] = keys, values
 
+    def add_to(self, field: str, periods: Ints, cells: Ints | int, values: Floats) -> None:
+        """Add to one field of rows that are there already."""
+        places = self._keys[: self._size].searchsorted((periods << CELL_BITS) | cells)
+        np.add.at(self._values[self.fields.index(field)], places, values)
+
     def rows(self, start: int | None = None, stop: int | None = None) -> tuple[Ints, Ints, Floats]:
         """Periods (ascending), cells and a (fields, rows) view of the sums, valid until the next `add`."""
         span = self._span(start, stop)

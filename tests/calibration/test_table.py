@@ -6,8 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from monitor.calibration.classic import fit_isotonic, fit_platt
-from monitor.calibration.gate import blend
-from monitor.calibration.table import IDENTITY, KNOTS, MAX_POINTS, Curve, load_calibrator, save_calibrator
+from monitor.calibration.table import IDENTITY, KNOTS, MAX_POINTS, Curve, blend, load_calibrator, save_calibrator
 from monitor.errors import UsageError
 
 AWKWARD = [0, 1e-320, 1e-5, 2e-5, 0.5, 1]

@@ -4,7 +4,7 @@ import pytest
 from bench.recalibration.product import Pool, serve
 from monitor.calibration.audit_log import promotions
 from monitor.calibration.orders import order
-from monitor.calibration.refit import LARGEST_MOVE
+from monitor.calibration.refit import Refit
 from monitor.calibration.trainer import Trainer, TrainerState
 from monitor.drift.ripeness import Ripeness
 from monitor.settings import DAY_MS
@@ -53,15 +53,15 @@ def test_a_replay_can_be_put_off_and_a_new_step_is_not():
     members = at(59, stream=history(OVERCONFIDENT, days=61))
     prompt, patient = Pool(), Pool()
 
-    assert patient.trainer.update(members, patient.registry, 0, 0, may_replay=False) == []
+    assert patient.trainer.update(members, patient.registry, 0, may_replay=False) == []
     assert "Waiting its turn" in patient.trainer.report("stream", members, patient.registry)[0].status
     for pool in (prompt, patient):
-        assert len(pool.trainer.update(members, pool.registry, 0, None)) == 1
+        assert len(pool.trainer.update(members, pool.registry, 0)) == 1
         assert (pool.trainer.awaits_replay, pool.trainer.replayed_steps) == (False, 60)
 
     members = at(60, stream=members["stream"][0])
-    prompt.trainer.update(members, prompt.registry, 0, 60)
-    patient.trainer.update(members, patient.registry, 0, 60, may_replay=False)
+    prompt.trainer.update(members, prompt.registry, 0)
+    patient.trainer.update(members, patient.registry, 0, may_replay=False)
     assert wire.pack(patient.trainer.saved()) == wire.pack(prompt.trainer.saved())
 
 
@@ -121,13 +121,13 @@ def test_the_adaptive_method_moves_in_small_steps():
     for step in range(30):
         play(pool, [step], stream=stream)
         served.append(pool.table()(P))
-    assert np.sqrt((np.diff(served, axis=0) ** 2).mean(axis=1)).max() < 1.05 * LARGEST_MOVE
+    assert np.sqrt((np.diff(served, axis=0) ** 2).mean(axis=1)).max() < 1.05 * Refit.largest_move
     assert served[-1] == pytest.approx(0.4, abs=0.02)
 
 
 def test_a_classic_table_is_blended_for_its_first_week():
     pool, stream = Pool(method="isotonic"), history(OVERCONFIDENT)
-    refit = pool.trainer._state.refit
+    refit = pool.trainer.refit.state
     play(pool, range(7), stream=stream)
     fitted = refit.learner.candidate.table()(P)
     assert len(play(pool, range(7, 14), stream=stream)) == 1
@@ -159,11 +159,11 @@ def test_a_backfill_is_learned_and_one_late_pair_is_not_replayed():
     pool, stream = Pool(), add_counts(History(DAY_MS), P, *counts(P, 1, 20), first_step=100)
     play(pool, [100], stream=stream)
     add_counts(stream, P, *counts(OVERCONFIDENT, 100))
-    assert len(pool.update(at(100, stream=stream), 0, changed_from=0)) == 1
+    assert len(pool.update(at(100, stream=stream))) == 1
     assert error(pool.table(), OVERCONFIDENT) < 0.02
     revision = pool.trainer.revision
     add_counts(stream, P[:1], [[1]], [[1]], first_step=3)
-    assert not pool.update(at(100, stream=stream), 0, changed_from=3) and pool.trainer.revision == revision
+    assert not pool.update(at(100, stream=stream)) and pool.trainer.revision == revision
 
 
 @pytest.mark.parametrize("method", ["adaptive", "isotonic"])
@@ -179,7 +179,7 @@ def test_a_restart_changes_nothing(method):
 
 def test_the_trainer_does_not_need_to_see_its_own_records():
     stream, pool, deaf = history(OVERCONFIDENT), Pool(), Pool()
-    unheard = [r for step in range(60) for r in deaf.trainer.update(at(step, stream=stream), deaf.registry, 0, None)]
+    unheard = [r for step in range(60) for r in deaf.trainer.update(at(step, stream=stream), deaf.registry, 0)]
     assert unheard == [record for step in range(60) for record in pool.update(at(step, stream=stream))]
 
 
@@ -192,7 +192,7 @@ def test_refits_wait_for_unpin(action):
     assert "unpin" in report(pool, 39, stream=stream)[0].status
     give(pool, "unpin")
     play(pool, [40], stream=stream)
-    assert 0 < error(pool.table(), P) < 1.1 * LARGEST_MOVE
+    assert 0 < error(pool.table(), P) < 1.1 * Refit.largest_move
     play(pool, range(41, 60), stream=stream)
     assert error(pool.table(), OVERCONFIDENT) < 0.02
 

@@ -1,0 +1,76 @@
+"""When a replay's judge runs a round, and how many of its rounds are played at once."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from monitor.arrays import Ints
+from monitor.files.log import FIRST, LAST
+from monitor.files.spool import Spool
+from monitor.judge.judge import Judge
+from monitor.sums.history import SLOT_STEPS_KEPT
+
+FORECASTS_PER_ROUND = 10_000
+PERIODS_PER_STEP = 24
+_LONG_SPAN, _SHORT_SPAN = 64, SLOT_STEPS_KEPT // 4  # in rounds
+_MOST_FORECASTS, _MORE_FOR_EACH_STREAM = 30_000, 300  # in a span, which is held in memory
+
+
+class Moment(NamedTuple):
+    """When the judge runs a round."""
+
+    at_ms: int
+    forecasts: int  # since the round before
+
+
+def period_of(step_ms: int) -> int:
+    """The unit of time in which rounds fall: an hour of a day."""
+    return step_ms if step_ms % PERIODS_PER_STEP else step_ms // PERIODS_PER_STEP
+
+
+def moments_of(forecasts: Spool, outcomes: Spool, step_ms: int, silence_counts: bool) -> Iterator[Moment]:
+    """The end of each step that brought outcomes, and the first period's end after FORECASTS_PER_ROUND forecasts.
+
+    Each moment depends only on the rows before it.
+    """
+    period_ms = period_of(step_ms)
+    made, resolved = (dict(np.transpose(spool.counts()).tolist()) for spool in (forecasts, outcomes))
+    periods = sorted((made.keys() | resolved.keys()) - {FIRST // period_ms, LAST // period_ms})
+    steps = [period * period_ms // step_ms for period in periods]
+    unseen = 0
+    has_news = False
+    for period, step, next_step in zip(periods, steps, [*steps[1:], None], strict=False):
+        unseen += made.get(period, 0)
+        has_news |= period in resolved or silence_counts or next_step is None
+        if unseen >= FORECASTS_PER_ROUND or (has_news and step != next_step):
+            yield Moment((step + 1) * step_ms if step != next_step else (period + 1) * period_ms, unseen)
+            unseen = 0
+            has_news = False
+
+
+def spans_of(moments: Iterable[Moment], judge: Judge, debuts_ms: Ints) -> Iterator[Ints]:
+    """The moments in runs. Play each run before asking for the next.
+
+    Within a span a stream keeps its pool and its wait, and the judge drops slots that are older than a few weeks. So a
+    span ends early after a *debut*, when a stream first names a pool, and while a stream is busy or its wait unknown.
+    """
+    span: list[int] = []
+    forecasts = 0
+    began_ms = FIRST
+    longest = _SHORT_SPAN
+    for moment in moments:
+        span.append(moment.at_ms)
+        forecasts += moment.forecasts
+        has_debut = debuts_ms.searchsorted(began_ms) < debuts_ms.searchsorted(moment.at_ms)
+        is_full = forecasts > _MOST_FORECASTS + _MORE_FOR_EACH_STREAM * len(judge.streams)
+        if is_full or len(span) >= (_SHORT_SPAN if has_debut else longest):
+            yield np.array(span)
+            active = (stream for stream in judge.streams.values() if stream.arrived_ms > began_ms)
+            needs_care = any(stream.tracker.ripeness.wait_ms is None or stream.is_busy for stream in active)
+            longest = _SHORT_SPAN if needs_care else _LONG_SPAN
+            began_ms = moment.at_ms
+            span = []
+            forecasts = 0
+    if span:
+        yield np.array(span)
