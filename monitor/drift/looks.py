@@ -9,8 +9,9 @@ from monitor.arrays import Floats, Ints, Mask
 from monitor.drift.detector import Alarm, null_variance
 from monitor.drift.running import DAWN, RunningSums
 from monitor.drift.shift import describe, is_repair
-from monitor.stats import contrast, noise
+from monitor.stats import contrast
 from monitor.stats.contrast import TINY, Contrast
+from monitor.stats.noise import STEP_NOISE
 from monitor.sums.bins import BAND_OF_BIN, BANDS
 from monitor.sums.history import SLOTS_PER_STEP, History
 from monitor.sums.series import effective_share
@@ -18,18 +19,17 @@ from monitor.sums.series import effective_share
 BUSY_PAIRS = 500  # in a step; with fewer, part of a step says too little
 _WINDOWS: Ints = np.array([2, 4, 8, 16, 32, 64])  # in slots: 20 minutes to 11 hours of a day
 _ENDS: Ints = np.arange(SLOTS_PER_STEP) + 1 + _WINDOWS[-1]  # of a step's windows, from where the first can begin
-_BLOCK_SLOTS = 4  # noise is modelled on blocks of this many, so that its longest wavelets span two steps
-_WINDOW_BLOCKS: Ints = np.maximum(_WINDOWS // _BLOCK_SLOTS, 1)
 _SLOT_BAND_OF_BAND = BAND_OF_BIN[np.unique(contrast.BAND_OF_BIN, return_index=True)[1]]
 _CHUNK_STEPS = 32
 
 
 @dataclass
 class Looks:
-    """After each slot of a busy step, compares every trailing window of slots with the last `baseline_steps`.
+    """After each slot of a busy step, compares every trailing window of slots with the `past_steps`.
 
-    It pages when Σ shift² / (chance_errors² × null variance + shock_errors² × variance of shocks) passes 1 over the
-    shapes. Nights differ from noons, so the shocks are those that `noise` finds in the slots of the last `past_steps`.
+    It pages when Σ |shift / limit|³ passes 1, with limit² = chance_errors² × null variance + shock_errors² × shocks.
+    Nights differ from noons, and shocks last from minutes to weeks, which is more than the models of `noise` span.
+    So the variance of shocks is measured directly: by how much the same window wandered in the `past_steps`.
 
     >>> from simulation.histories import from_events
     >>> at = np.arange(30_000) / 5000
@@ -41,11 +41,11 @@ class Looks:
     is_short: Callable[[Floats, Floats], Mask] = np.less  # whether these pairs are too few for these forecasts
     chance_errors: float = 6.0
     shock_errors: float = 20.0  # a few weeks say little about how far shocks can go
-    baseline_steps: int = 14  # few enough that slow shocks are in the baseline too, and cancel
+    chance_wander: float = 0.2  # a mean squared score passes 1 by this much through chance alone
     past_steps: int = 28
     warm_up_steps: int = 3  # besides the first, which has no baseline
     rest_steps: int = 7  # the warm-up after an excursion: what comes back every week is a shock
-    _scores: dict[int, Floats] = field(default_factory=dict, init=False)  # (blocks, SHAPES) by step
+    _seen: dict[int, Floats] = field(default_factory=dict, init=False)  # by step: see `_screen`
 
     def lacks(self, sums: RunningSums) -> tuple[int, int] | None:
         is_busy = isinstance(sums.series, History) and len(sums.series.slots) and any(sums.pairs[-1:] >= BUSY_PAIRS)
@@ -56,9 +56,9 @@ class Looks:
         if not isinstance(history, History) or not len(history.slots) or not len(busy := _busy_steps(sums)):
             return None
         past = busy[busy < first][-self.past_steps :].tolist()
-        self._scores = {step: self._scores[step] for step in past if step in self._scores}
+        self._seen = {step: self._seen[step] for step in past if step in self._seen}
         # After a restart, the past steps are scored again from the slots that are still kept.
-        unscored = max([history.slots.periods()[0][0] // SLOTS_PER_STEP, *(step + 1 for step in self._scores)])
+        unscored = max([history.slots.periods()[0][0] // SLOTS_PER_STEP, *(step + 1 for step in self._seen)])
         steps = [step for step in past + busy[(busy >= first) & (busy + 1 <= until)].tolist() if step >= unscored]
         steps += [int(until // 1)] if until % 1 else []
         for start in range(0, len(steps), _CHUNK_STEPS):
@@ -77,21 +77,25 @@ class Looks:
         each = Contrast(before, by_slot, logits, usual_mix=True)
         terms = np.vstack((each.shift.T, np.ones(len(before)))) / each.variance[:, 0] / history.design_effect
         running = _running(terms, axis=1).take(places, axis=1)
-        blocks = np.diff(running[..., _WINDOWS[-1] :: _BLOCK_SLOTS])
-        usual = blocks[-1].mean(axis=1, keepdims=True)
-        scores = blocks[:-1] / np.sqrt(usual + (usual * noise.STEP_NOISE) ** 2 + TINY)
-        known = len(self._scores) + np.arange(len(steps))  # how many steps are scored before each
-        self._scores.update(zip(steps.tolist(), scores.transpose(1, 2, 0), strict=True))
-
         windows = running[..., None, _ENDS] - running.take(_ENDS - _WINDOWS[:, None], axis=-1)
         squares, information = windows[:-1] ** 2, windows[-1] + TINY
-        if (squares.sum(axis=0) > self.chance_errors**2 * information).any():
-            energy = noise.running_energy(np.concatenate(list(self._scores.values())))
-            runs = np.array([[np.maximum(known - self.past_steps, 0), known]]) * blocks.shape[-1]
-            shocks = self.shock_errors**2 * noise.expected_shocks(energy, runs, _WINDOW_BLOCKS)
-            is_near = np.einsum("stwe,tws->twe", squares, 1 / (self.chance_errors**2 + shocks)) > information
-            for index in np.flatnonzero(is_near.any(axis=(1, 2)) & (known >= self._warm_up(sums))):
-                yield int(steps[index]), is_near[index], shocks[index]
+        variance = information + (information * STEP_NOISE) ** 2 + 1
+        precision = information**2 / variance
+        # What is kept of a step, by window: each shape's mean squared score beyond chance, and the mean precision.
+        means = np.vstack(((squares / variance - (precision > 1)).mean(axis=-1), precision.mean(axis=-1)[None]))
+        known = len(self._seen) + np.arange(len(steps))  # how many steps are scored before each
+        self._seen.update(zip(steps.tolist(), means.swapaxes(0, 1), strict=True))
+
+        totals = _running(np.array(list(self._seen.values())))
+        count = np.minimum(known, self.past_steps)
+        past = (totals[known] - totals[known - count]) / (count[:, None, None] + TINY)
+        wander = np.maximum(past[:, :-1] - self.chance_wander, 0) / (past[:, -1:] + TINY)
+        # A shock that moves the long windows, where it is easier to see, moves the short ones too.
+        shocks = self.shock_errors**2 * np.maximum.accumulate(wander[..., ::-1], axis=-1)[..., ::-1]
+        limits = information * (self.chance_errors**2 + shocks.swapaxes(0, 1)[..., None] * information)
+        is_near = (squares / limits).sum(axis=0) > 1
+        for index in np.flatnonzero(is_near.any(axis=(1, 2)) & (known >= self._warm_up(sums))):
+            yield int(steps[index]), is_near[index], shocks[index].T
 
     def _test(self, sums: RunningSums, history: History, step: int, is_near: Mask, shocks: Floats) -> Alarm | None:
         [places], before, by_slot, logits = self._read_slots(sums, history, np.array([step]))
@@ -99,12 +103,12 @@ class Looks:
         edges = np.array([_ENDS[slot] - _WINDOWS[window], _ENDS[slot]])
         [after] = np.diff(_running(by_slot)[places[edges]], axis=0)
         change = Contrast(before[-1], after, logits)
-        unit = history.design_effect * change.variance + noise.STEP_NOISE**2 / _WINDOW_BLOCKS[window, None]
         null = null_variance(change, history.design_effect) + change.variance**2  # a few pairs have wider tails
-        limit = self.chance_errors**2 * null + shocks[window] * unit
+        limit = self.chance_errors**2 * null + shocks[window]
         first_slot = step * SLOTS_PER_STEP - _WINDOWS[-1]
         [counts] = np.diff(_running(slot_counts(history, first_slot, _ENDS[-1]).T)[edges], axis=0)
-        reach = (change.shift**2 / limit).sum(axis=1) * ~self.is_short(counts[:, 0], counts[:, -1])
+        # Shapes add up less than fully: in a thin window, one surprise shows in all three.
+        reach = ((change.shift**2 / limit) ** 1.5).sum(axis=1) * ~self.is_short(counts[:, 0], counts[:, -1])
         best = (reach * (slot == slot[(reach > 1).argmax()])).argmax()  # among the first windows that page
         if reach[best] <= 1 or is_repair(before[-1], after[best], logits):
             return None
@@ -122,7 +126,7 @@ class Looks:
         step = all_steps.searchsorted(slots // SLOTS_PER_STEP)
         share = effective_share(totals["n"], totals["squared_weight"])[step, None]
         own = np.array([n, positives, positives - p])[..., : len(used)] * share
-        baselines = sums.baseline(sums.steps.searchsorted(all_steps), self.baseline_steps) @ np.eye(len(used))[merged]
+        baselines = sums.baseline(sums.steps.searchsorted(all_steps), self.past_steps) @ np.eye(len(used))[merged]
         before = baselines.swapaxes(0, 1).take(step, axis=1)
         return slots.searchsorted(edges), before.swapaxes(0, 1), own.swapaxes(0, 1), used - BANDS / 2 + 0.5
 

@@ -33,9 +33,6 @@ def log_prior(quiet: float | Floats) -> Floats:
     return np.log(np.where(STRENGTH > 0, (1 - quiet) * _PRIOR / len(_STRENGTHS), quiet))
 
 
-LOG_PRIOR = log_prior(0.5)
-
-
 def shock_variance(steps: Floats | Ints) -> Floats:
     """(..., models): the variance that each model's shock adds to a sum of so many steps, divided by their number."""
     length = np.asarray(steps, np.float64)[..., None]
@@ -76,9 +73,9 @@ def log_likelihood(energy: Floats, runs: Ints) -> Floats:
     return result
 
 
-def expected_shocks(energy: Floats, runs: Ints, steps: Ints) -> Floats:
+def expected_shocks(energy: Floats, runs: Ints, steps: Ints, quiet: float = 0.5) -> Floats:
     """(..., len(steps), series): the posterior mean of `shock_variance(steps)`, given the runs of `log_likelihood`."""
-    logs = log_likelihood(energy, runs) + LOG_PRIOR
+    logs = log_likelihood(energy, runs) + log_prior(quiet)
     weights = np.exp(logs - logs.max(axis=-1, keepdims=True))
     result: Floats = shock_variance(steps) @ (weights / weights.sum(axis=-1, keepdims=True)).mT
     return result
