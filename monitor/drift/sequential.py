@@ -29,10 +29,11 @@ class SequentialRule:
     (60, 62, 'too_high')
     """
 
-    threshold: float = 2400.0
+    threshold: float = 2000.0
     drift_logits: float = 0.5  # the size of a typical drift
     shape_chances: tuple[float, ...] = (0.3, 0.6, 0.15)  # that a drift moves the level, the tilt, the bend
     quiet_chances: tuple[float, ...] = (0.2, 0.7, 0.7)  # that each has no shocks, which mostly move the level
+    slight_weight: float = 3.0  # on the prior of slight shocks, which take years to rule out
     flatter_chance: float = 0.7  # a tilt is more often a loss of skill than a gain
     calibrated_logits: float = 0.1  # how far a calibrated stream is from its forecasts
     wild_steps: float = 2.5  # one wild step can carry a short window, so shocks count 1 + this / its length times
@@ -78,6 +79,7 @@ class SequentialRule:
         runs = np.array([[start, cut], [cut, np.broadcast_to(end, cut.shape)]]) - offset
         weights = noise.log_likelihood(noise.running_energy(sums.scores(offset, end.max())), runs)
         weights += noise.log_prior(np.array(self.quiet_chances)[:, None])
+        weights += np.log(self.slight_weight) * ((noise.STRENGTH > 0) & (noise.STRENGTH < 0.3))
         factors = _likelihood_ratio(change.shift, null, shocks[..., None, :], weights, self.drift_logits)
         factors[..., TILT] *= 2 * np.where(change.shift[..., TILT] < 0, self.flatter_chance, 1 - self.flatter_chance)
 
