@@ -16,6 +16,7 @@ from monitor.sums.bins import BINS, DECILE_OF_BIN, DECILES, sigmoid
 from monitor.sums.periods import Period
 from monitor.sums.series import STEP_FIELDS, Series, effective_share
 
+_SAME_LOGIT = 1e-4
 _FIRST_BINS = DECILE_OF_BIN.searchsorted(np.arange(DECILES))
 
 
@@ -115,7 +116,11 @@ def _lines(cells: Floats, runs: Runs, rows: CellRows, repetition: Floats) -> tup
     is_inner = (cells[2] > 0) & (cells[2] < cells[0])
     cells = cells.compress(is_inner, axis=1)
     runs = Runs(runs.sum(is_inner))
-    reasons = why_no_line(cells[0], cells[1], runs)
+    # Values of p that differ only by rounding are one value, and would overflow the fit.
+    logits = cells[3] / cells[0]
+    is_flat = runs.sum(np.abs(logits - logits[runs.repeat(runs.starts)])) < _SAME_LOGIT
+    obstacles = zip(why_no_line(cells[0], cells[1], runs), is_flat.tolist(), strict=True)
+    reasons = [reason or ("one value of p" if flat else None) for reason, flat in obstacles]
     has_line = np.array([reason is None for reason in reasons])
     n, positives, _, logit_sum = cells.compress(runs.repeat(has_line), axis=1)
     lines = np.zeros((2, len(runs)))

@@ -102,6 +102,7 @@ def test_published_figures(shared_data, file, model, brier, corp, line):
     [
         ([0.2, 0.5, 0.7], [0, 0, 0], "one class"),
         ([0.7, 0.7, 0.7], [1, 0, 1], "one value of p"),
+        ([0.7, 0.7, 0.6999999999999998, 0.6999999999999998], [1, 0, 1, 0], "one value of p"),
         ([0.2, 0.8], [0, 1], "separation"),
         ([0.2, 0.5, 0.5, 0.8], [1, 1, 0, 0], "separation"),
         ([0, 1, 1], [0, 1, 0], "every forecast is exactly 0 or 1"),
