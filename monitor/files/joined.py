@@ -2,7 +2,6 @@
 
 from itertools import compress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -29,9 +28,10 @@ _ISO = "'%Y-%m-%dT%H:%M:%S.%gZ'"
 _LONGEST_CSV_FIELDS = MAX_LINE_BYTES * 9 // 20  # of each of a row's two records, so that an audit can read the line
 _PAIRED_AT_ONCE = 100_000  # forecasts: pairing takes several times their own size
 _TEXT_ROLES = [role for role in ROLES["predictions"] if role not in ("time", "executed")]
-# What pairing finds for each forecast. `outcome_place` is -1 where no record holds its outcome.
-_FOUND = dict.fromkeys(("place", "is_kept", "time", "y", "resolved", "execution", "outcome_place", "version"), "i8")
-_FOUND |= {"p": "f8", "served": "f8"}
+# What pairing finds for each forecast: columns of the export, whether it has a row there, and the place of the record
+# that holds its outcome, or -1.
+_WRITTEN = dict.fromkeys(("time", "y", "resolved", "execution", "version"), "i8") | {"p": "f8", "served": "f8"}
+_FOUND = _WRITTEN | {"is_kept": "?", "outcome_place": "i8"}
 
 
 class JoinedLog:
@@ -65,15 +65,13 @@ class JoinedLog:
             chosen = kept & (backfill == is_backfill)
             if size := int(np.count_nonzero(chosen)):
                 objects = list(compress(decoded.objects, chosen.tolist()))
-                columns = {
-                    "rows": built.rows.compress(chosen),
-                    "arrival": stamps[chosen],
-                    "is_backfill": backfill[chosen],
-                }
                 others = self._others[side].of(objects, is_backfill) if decoded.may_have_other_fields else None
-                texts = self._texts(built, decoded, chosen) if side == "predictions" else {}
-                table = self._forecasts if side == "predictions" else self._outcomes
-                table.append(size, {**columns, **texts, "others": others})
+                columns = {"rows": built.rows.compress(chosen), "arrival": stamps[chosen], "others": others}
+                if side == "predictions":
+                    columns |= self._texts(built, decoded, chosen)
+                    self._forecasts.append(size, columns | {"is_backfill": backfill[chosen]})
+                else:
+                    self._outcomes.append(size, columns)
 
     def _texts(self, built: Rows, decoded: Decoded, chosen: Mask) -> dict[str, Texts]:
         values = {role: as_list(column) for role, column in plain_labels(built, decoded.columns).items()}
@@ -90,9 +88,22 @@ class JoinedLog:
 
     def write(self, start_ms: int, end_ms: int, now_ms: int) -> int:
         """The forecasts made in [start_ms, end_ms), in time order. Returns how many there are."""
-        forecasts, outcomes, output = (
-            table.columns() for table in (self._forecasts, self._outcomes, self.served.table)
-        )
+        found = self._pair(start_ms, end_ms, now_ms)
+        # The rows are put in order one column at a time: DuckDB's sort would hold them all in memory.
+        places = np.flatnonzero(found.columns()["is_kept"])
+        places = places.take(found.take("time", places).argsort(kind="stable"))
+        arrays = {name: found.take(name, places) for name in _WRITTEN}
+        arrays |= {name: self._forecasts.take(name, places) for name in (*_TEXT_ROLES, "others")}
+        self._outcomes.append(1, {})  # an empty last row, for the place -1
+        arrays["outcome_others"] = self._outcomes.take("others", found.take("outcome_place", places))
+        table = self._database.register_arrays({name: array for name, array in arrays.items() if array is not None})
+        empty = "".join(f", '' AS {name}" for name, array in arrays.items() if array is None)
+        rest = f"FROM (SELECT *{empty} FROM {table}) AS f"
+        return write_table(self._database, self._cells(), rest, self._destination)
+
+    def _pair(self, start_ms: int, end_ms: int, now_ms: int) -> ScratchTable:
+        """A row of `_FOUND` for each forecast."""
+        forecasts, outcomes, output = map(ScratchTable.columns, (self._forecasts, self._outcomes, self.served.table))
         results = ScratchTable(self._database, **_FOUND)
         results.append(len(forecasts["rows"]), {})
         found = results.columns()
@@ -111,9 +122,9 @@ class JoinedLog:
             its_output = {name: column.take(output_places) for name, column in output.items()}
             served = self.served.of(rows, forecasts["is_backfill"][places], its_output)
             paired = self._paired(rows, outcomes["rows"].take(outcome_places), outcome_places, now_ms)
-            for name, column in (paired | served | {"place": places}).items():
+            for name, column in (paired | served).items():
                 found[name][places] = column
-        return self._write(found | {name: forecasts[name] for name in (*_TEXT_ROLES, "others")}, outcomes)
+        return results
 
     def _paired(self, forecasts: Array, arrived: Array, outcome_places: Ints, now_ms: int) -> dict[str, Array]:
         """What becomes of some forecasts, given all outcomes that may be theirs, in the order of arrival."""
@@ -141,9 +152,10 @@ class JoinedLog:
             "outcome_place": np.r_[outcome_places, -1].take(first, mode="clip"),
         }
 
-    def _write(self, forecasts: dict[str, Any], outcomes: dict[str, Any]) -> int:
+    def _cells(self) -> dict[str, Cell]:
+        """The export's columns, by heading."""
         settings = self._settings
-        words = outcome_words(self._settings)
+        words = outcome_words(settings)
         cells = {role: Cell(f"nullif(f.{role}, '')") for role in ROLES["predictions"]}
         if not self._by_question:
             del cells["question"]
@@ -151,10 +163,9 @@ class JoinedLog:
             cells["probability"] = Cell("f.p", "DOUBLE")
         kind = "INTEGER" if all(isinstance(word, int) for word in words.values()) else "VARCHAR"
         choices = " ".join(f"WHEN {code} THEN {literal(word)}::{kind}" for code, word in words.items())
+        executed = f"CASE f.execution WHEN {EXECUTED} THEN true WHEN {NOT_EXECUTED} THEN false END"
         cells |= {
-            "executed": Cell(
-                f"CASE f.execution WHEN {EXECUTED} THEN true WHEN {NOT_EXECUTED} THEN false END", "BOOLEAN"
-            ),
+            "executed": Cell(executed, "BOOLEAN"),
             "outcome": Cell(f"CASE f.y {choices} END", kind),
             "resolved": Cell(f"CASE WHEN f.y != {UNRESOLVED} THEN strftime(make_timestamp_ms(f.resolved), {_ISO}) END"),
             "time": Cell(f"strftime(make_timestamp_ms(f.time), {_ISO})"),
@@ -165,11 +176,5 @@ class JoinedLog:
         )
         further = [("served", *named) for named in zip(OUTPUT_FIELDS, served, strict=True)]
         further += [("prediction", *named) for named in self._others["predictions"].cells("f.others")]
-        further += [("outcome", *named) for named in self._others["outcomes"].cells("o.others")]
-        rest = f"FROM {self._database.register_arrays(forecasts)} AS f"
-        if further[-1][0] == "outcome":
-            others = {"others": outcomes["others"], "place": np.arange(len(outcomes["rows"]))}
-            rest += f" LEFT JOIN {self._database.register_arrays(others)} AS o ON o.place = f.outcome_place"
-        rest += " WHERE f.is_kept = 1 ORDER BY f.time, f.place"
-        columns = {PLAIN_NAMES[role]: cell for role, cell in cells.items()} | with_headings(settings, further)
-        return write_table(self._database, columns, rest, self._destination)
+        further += [("outcome", *named) for named in self._others["outcomes"].cells("f.outcome_others")]
+        return {PLAIN_NAMES[role]: cell for role, cell in cells.items()} | with_headings(settings, further)

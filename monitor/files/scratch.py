@@ -9,11 +9,15 @@ from monitor.arrays import Array, Ints
 from monitor.files.database import Database
 from monitor.records.columns import Texts
 
+_PIECE_BYTES = 1 << 20  # of texts that are copied at once
+_BYTES_PER_TEXT = 64  # what each takes in memory beside its letters
+
 
 class ScratchTable:
     """`types` gives each column's numpy type, or `Texts`. A row's number from 0 is its *place*."""
 
     def __init__(self, database: Database, **types: Any) -> None:
+        self._database = database
         self._types = types
         self._files = {name: database.new_file() for name in types}  # of texts, where each one ends
         self._text_files = {name: database.new_file() for name, kind in types.items() if kind is Texts}
@@ -42,6 +46,22 @@ class ScratchTable:
             else mapped(self._files[name], kind)
             for name, kind in self._types.items()
         }
+
+    def take(self, name: str, places: Ints) -> Any:
+        """One column at these places, in a scratch file of its own. None if it is of texts and they are all empty."""
+        column = self.columns()[name]  # mapped anew, so that its pages go when this returns
+        copy = ScratchTable(self._database, taken=self._types[name])
+        if self._types[name] is not Texts:
+            copy.append(len(places), {"taken": column.take(places)})
+            return copy.columns()["taken"]
+        offsets, data = column
+        if not len(data):
+            return None
+        texts = Texts(data, offsets[:-1], offsets[1:])
+        pieces = (np.diff(offsets).take(places) + _BYTES_PER_TEXT).cumsum() // _PIECE_BYTES
+        for piece in np.split(places, np.flatnonzero(np.diff(pieces)) + 1):
+            copy.append(len(piece), {"taken": Texts.joining(texts[piece].encoded())})
+        return copy.columns()["taken"]
 
 
 def mapped(file: BinaryIO, kind: Any) -> Array:
