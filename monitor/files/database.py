@@ -19,7 +19,7 @@ MAX_LINE_BYTES = 2_000_000
 # DuckDB keeps what it has read until it needs the room, so its limit sets an audit's peak memory. The limit starts at
 # what plain CSV needs, and grows when long or many cells need more.
 _FIRST_MB, _GROWTH, _MOST_MB = 24, 4, 6144
-_AMPLE_MB = 384  # to start with, for what is not streamed in small pieces: Parquet, JSON, frames and sorts
+_AMPLE_MB = 384  # to start with, for what is not streamed in small pieces: Parquet, JSON, frames and writing
 
 _NUMPY_TYPES = {"g": np.float64, "l": np.int64, "L": np.uint64, "C": np.uint8}
 
@@ -81,9 +81,8 @@ class Database:
         columns = {name: _arrow(array) for name, array in arrays.items()}
         kind = nanoarrow.struct({name: column.schema for name, column in columns.items()})
         children = list(columns.values())
-        return self.register(
-            nanoarrow.Array(nanoarrow.c_array_from_buffers(kind, len(children[0]), [None], children=children))
-        )
+        table = nanoarrow.c_array_from_buffers(kind, len(children[0]), [None], children=children)
+        return self.register(nanoarrow.Array(table))
 
     @contextmanager
     def _cursor(self, subject: str) -> Iterator[duckdb.DuckDBPyConnection]:
@@ -94,10 +93,7 @@ class Database:
                     cursor.register(name, frame)
                 yield cursor
         except (duckdb.Error, nanoarrow._utils.NanoarrowException) as error:
-            if (
-                re.search("out of memory|to allocate|not allocate", str(error), re.IGNORECASE)
-                and self._megabytes < _MOST_MB
-            ):
+            if re.search("(?i)out of memory|to allocate|not allocate", str(error)) and self._megabytes < _MOST_MB:
                 self.allow_memory(_GROWTH * self._megabytes)
                 raise TryAgain from None
             raise UsageError(f"{subject}: {self._explain(str(error))}") from None

@@ -2,6 +2,7 @@
 
 import json  # orjson would write a NaN log-probability as null, which is no error
 from importlib import import_module
+from types import SimpleNamespace
 from typing import Any
 
 from monitor.errors import UsageError
@@ -9,22 +10,13 @@ from monitor.errors import UsageError
 _KINDS_DUCKDB_READS = ("string", "empty", "floating", "integer", "boolean", "datetime64", "date", "decimal")
 
 
-class _ArrowStream:
-    """Given a polars frame itself, DuckDB would ask for pyarrow."""
-
-    def __init__(self, frame: Any) -> None:
-        self._frame = frame
-
-    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return self._frame.__arrow_c_stream__(requested_schema)
-
-
 def readable(frame: Any) -> object:
     libraries = {kind.__module__.partition(".")[0] for kind in type(frame).__mro__}
     if "pandas" in libraries and hasattr(frame, "columns"):
         return _pandas(frame)
     if "polars" in libraries and hasattr(frame, "lazy"):
-        return _ArrowStream(frame.lazy().collect())
+        # Given the frame itself, DuckDB would ask for pyarrow.
+        return SimpleNamespace(__arrow_c_stream__=frame.lazy().collect().__arrow_c_stream__)
     raise UsageError(f"a log is a path, or a pandas or polars DataFrame, not {type(frame).__name__}")
 
 

@@ -1,9 +1,8 @@
 """A log of forecasts and outcomes, in one file or two, as the rows that the stages work on."""
 
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from types import TracebackType
 from typing import Self
 
 import numpy as np
@@ -78,10 +77,10 @@ class Log:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+    def __exit__(self, *exc_info: object) -> None:
         self.database.close()
 
-    def _scan(self, log: object, sides: Collection[Side], needed: Collection[str], where: Where | None) -> Scan:
+    def _scan(self, log: object, sides: Sequence[Side], needed: Collection[str], where: Where | None) -> Scan:
         source = open_source(self.database, log, wanted_names(self.settings))
         if is_export(source) and "question" in source.columns:
             self.settings = replace(self.settings, fields={"question": "question", **self.settings.fields})
@@ -93,22 +92,23 @@ class Log:
         hash_as_worker = self.settings.join.sample < 1 or "question" in self.forecasts.roles.cells
         is_single = self.outcomes is self.forecasts
         needs_times = not is_single and (not self._states_resolution or self.outcomes.has_blank("resolved"))
-        forecast_times = _ForecastTimes()
+        keys, times = [], []  # of the forecasts, for a file of outcomes that does not say when they were resolved
         for cells in self.forecasts.batches(keep_keys, hash_as_worker):
             chunks = list(self._forecast_chunks(cells))
-            if is_single and "outcome" in cells.columns:
-                chunks.append(self._outcomes_beside(chunks))
+            beside = [self._outcomes_beside(chunks)] if is_single and "outcome" in cells.columns else []
             for chunk in chunks:
-                if chunk.side == "predictions":
-                    self.rejects.note(self.forecasts, chunk.cells.positions, chunk.built.reasons, chunk.stream)
-                    if needs_times:
-                        forecast_times.add(chunk.built.rows[chunk.built.reasons == 0])
-                yield chunk
+                self.rejects.note(self.forecasts, cells.positions, chunk.built.reasons, chunk.stream)
+                if needs_times:
+                    keys.append(chunk.built.rows["key"][chunk.built.reasons == 0])
+                    times.append(chunk.built.rows["time"][chunk.built.reasons == 0])
+            yield from chunks + beside
         self.rejects.check(self.forecasts, filtered=bool(self._where))
         if not is_single:
+            latest_times = _latest_times(keys, times)
+            del keys, times
             for cells in self.outcomes.batches(keep_keys, hash_as_worker):
                 built = self._outcome_rows(cells)
-                due = self._resolve(built.rows, cells.positions, forecast_times.latest(built.rows["key"]))
+                due = self._resolve(built.rows, cells.positions, latest_times(built.rows["key"]))
                 self.rejects.note(self.outcomes, cells.positions, built.reasons)
                 yield Chunk("outcomes", built, due, cells, np.arange(len(due)))
             self.rejects.check(self.outcomes, may_be_empty=True)
@@ -166,27 +166,19 @@ class Log:
         return np.where(is_unknown | (outcomes["time"] > self.now_ms), LAST, outcomes["time"])
 
 
-class _ForecastTimes:
-    """When each key was last forecast, for a file of outcomes that does not say when they were resolved."""
+def _latest_times(keys: list[Array], times: list[Ints]) -> Callable[[Array], Ints]:
+    """A look-up of when each key was last forecast, which gives NO_TIME for any other key."""
+    known = np.concatenate([np.zeros(1, np.uint64), *keys])  # so that no key is below the first
+    known_times = np.concatenate([[NO_TIME], *times])
+    order = np.lexsort((known_times, known))
+    known = known[order]
+    known_times = known_times[order]
 
-    def __init__(self) -> None:
-        self._keys: list[Array] = []
-        self._times: list[Ints] = []
-        self._is_sorted = False
+    def latest(wanted: Array) -> Ints:
+        places = known.searchsorted(wanted, side="right") - 1
+        return np.where(known[places] == wanted, known_times[places], NO_TIME)
 
-    def add(self, forecasts: Array) -> None:
-        self._keys.append(forecasts["key"].copy())
-        self._times.append(forecasts["time"].copy())
-
-    def latest(self, keys: Array) -> Ints:
-        if not sum(map(len, self._keys)):
-            return np.full(len(keys), NO_TIME)
-        if not self._is_sorted:
-            known, times = np.concatenate(self._keys), np.concatenate(self._times)
-            order = np.lexsort((times, known))
-            self._keys, self._times, self._is_sorted = [known[order]], [times[order]], True
-        places = self._keys[0].searchsorted(keys, side="right") - 1
-        return np.where(self._keys[0][places] == keys, self._times[0][places], NO_TIME)
+    return latest
 
 
 def _streams_of(column_name: str, streams: Column | None, size: int) -> Coded:

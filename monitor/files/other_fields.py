@@ -1,7 +1,7 @@
 """The fields of one topic's records that no role reads, as further columns of an export."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import chain, repeat
 from typing import Any
@@ -98,7 +98,7 @@ class _Reader:
             for name in parents:
                 branch = branch.setdefault(name, {})
             branch[last] = self._tree[path] = None  # a name may itself hold dots
-        self._decode_known: Callable[[bytes], object] = msgspec.json.Decoder(_closed_type(self._tree)).decode
+        self._decode_known = msgspec.json.Decoder(_closed_type(self._tree)).decode
 
     def read(self, objects: Sequence[bytes]) -> list[Fields]:
         """What is left of each object, or an empty list where a quick test shows that nothing is."""
@@ -119,10 +119,8 @@ def _fields(value: bytes) -> Any:
 
 def _closed_type(tree: Fields) -> Any:
     """The type of an object that has no fields but these."""
-    fields = [
-        (f"f{i}", _closed_type(branch) if branch else msgspec.Raw, None) for i, branch in enumerate(tree.values())
-    ]
     names = {f"f{i}": name for i, name in enumerate(tree)}
+    fields = [(field, _closed_type(tree[name]) if tree[name] else msgspec.Raw, None) for field, name in names.items()]
     return msgspec.defstruct("Closed", fields, rename=names, forbid_unknown_fields=True, gc=False)
 
 

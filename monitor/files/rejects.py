@@ -8,6 +8,7 @@ import numpy as np
 from monitor.arrays import Array, Ints
 from monitor.errors import UsageError
 from monitor.files.scan import Scan
+from monitor.records.fields import KEY_ROLES, TIME_ROLES
 from monitor.records.rows import REASONS
 from monitor.report.document import RejectedExample
 from monitor.report.notices import Notice
@@ -18,7 +19,8 @@ NOTICEABLE_SHARE = 0.05
 # Where more than this share is refused for how its values are written, the rest is likely misread too: 1 as 100%.
 MISREAD_SHARE = 0.5
 
-_ROLES_AT_FAULT = {"id": ("id", "question"), "time": ("time", "resolved"), "outcome": ("outcome",)}
+# By a word of the reason. For any other reason, all of the row's cells are shown.
+_ROLES_AT_FAULT = {"probability": ["probability"], "id": KEY_ROLES, "time": TIME_ROLES, "outcome": ["outcome"]}
 _MENDS = {
     "probability_out_of_range": "If they are percentages, add --set probability.scale=percent; if they are ordinals, "
     "give each its probability, as in --set probability.labels.4=0.7",
@@ -100,9 +102,7 @@ def _shown(scan: Scan, examples: list[_Example]) -> list[RejectedExample]:
         texts = dict(zip(scan.roles.cells, rows[position][len(probabilities) :], strict=True))
         if probabilities:
             texts = {"probability": rows[position][stream], **texts}
-        at_fault = (
-            ("probability",) if "probability" in reason else _ROLES_AT_FAULT.get(reason.rpartition("_")[2], texts)
-        )
+        at_fault = next((roles for word, roles in _ROLES_AT_FAULT.items() if word in reason.split("_")), texts)
         text = ", ".join(f"{role} {texts[role][:LONGEST_EXAMPLE]!r}" for role in at_fault if role in texts)
         origin = f"{scan.source.name}, row {position + 1}"
         shown.append(RejectedExample(reason, origin, "not a JSON object" if reason == "not_json" else text))

@@ -1,7 +1,7 @@
 """Which of a file's columns play which role, and what to say when one is missing."""
 
 import shlex
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import NoReturn
 
 from monitor.errors import UsageError
@@ -35,14 +35,12 @@ def wanted_names(settings: Settings) -> set[str]:
 class Roles:
     """The cells of one file. `probabilities` names the streams when several columns hold forecasts."""
 
-    def __init__(self, source: Source, settings: Settings, sides: Collection[Side], needed: Collection[str]) -> None:
+    def __init__(self, source: Source, settings: Settings, sides: Sequence[Side], needed: Collection[str]) -> None:
         self._source = source
         self._is_outcomes_file = "predictions" not in sides
         self.cells: dict[str, Cell] = {}
         self.probabilities: dict[str, Cell] = {}
-        mapped = {
-            role: parts for side in reversed(SIDES) if side in sides for role, parts in sources(settings, side).items()
-        }
+        mapped = {role: parts for side in reversed(sides) for role, parts in sources(settings, side).items()}
         if len(sides) > 1 and mapped["outcome"][0].kind == "const" and source.find(PLAIN_NAMES["outcome"]):
             mapped["outcome"] = (Part("field", PLAIN_NAMES["outcome"]),)  # the constant describes a topic
         missing = {}
@@ -51,11 +49,9 @@ class Roles:
                 self.probabilities = several
             elif cell := self._cell(role, parts):
                 self.cells[role] = cell
-            elif role in needed or self._is_asked_for(role, parts):
+            elif role in needed or _is_asked_for(role, parts):
                 missing[role] = "+".join(part.name or "@key" for part in parts)
-        if "question" in self.cells and (
-            "predictions" not in sides or not self._is_asked_for("id", mapped.get("id", ()))
-        ):
+        if "question" in self.cells and (self._is_outcomes_file or not _is_asked_for("id", mapped.get("id", ()))):
             missing.pop("id", None)
         if missing:
             self._refuse({role: missing[role] for role in DEFAULT_FIELDS if role in missing})
@@ -88,22 +84,14 @@ class Roles:
             return cells[0]
         texts = [f"nullif({cell.name}, '')" for cell in cells]
         separator = literal(separator_of(role))
-        return Cell(
-            f"({f' || {separator} || '.join(texts)})"
-            if role in KEY_ROLES
-            else f"concat_ws({separator}, {', '.join(texts)})"
-        )
+        if role in KEY_ROLES:  # null unless all parts are there
+            return Cell(f"({f' || {separator} || '.join(texts)})")
+        return Cell(f"concat_ws({separator}, {', '.join(texts)})")
 
     def _part(self, part: Part) -> Cell | None:
         if part.kind == "const":
             return Cell(literal(part.name))
         return self._source.find(part.name) if part.kind == "field" else None
-
-    @staticmethod
-    def _is_asked_for(role: str, parts: tuple[Part, ...]) -> bool:
-        """A column that the user named must be there, bar `executed`, which may come in either file."""
-        named = bool(parts) and all(part.kind == "field" for part in parts) and parts[0].name != DEFAULT_FIELDS[role]
-        return named and role != "executed"
 
     def _refuse(self, missing: Mapping[str, str]) -> NoReturn:
         names = list(self._source.columns)
@@ -124,22 +112,26 @@ class Roles:
         return next((name for hint in _HINTS.get(role, (role,)) for name in free if hint in plain_name(name)), None)
 
 
+def _is_asked_for(role: str, parts: tuple[Part, ...]) -> bool:
+    """A column that the user named must be there, bar `executed`, which may come in either file."""
+    named = bool(parts) and all(part.kind == "field" for part in parts) and parts[0].name != DEFAULT_FIELDS[role]
+    return named and role != "executed"
+
+
 def condition(source: Source, where: Mapping[str, Collection[object]]) -> str:
     """Rows in which each named column has one of its values. `1` also matches 1.0, and `true` matches True."""
     terms = ["true"]
     for name, allowed in where.items():
         cell = source.find(name)
         if cell is None:
-            raise UsageError(
-                f"--where: {source.name} has no column {name}. Its columns are: {', '.join(source.columns)}"
-            )
+            listed = ", ".join(source.columns)
+            raise UsageError(f"--where: {source.name} has no column {name}. Its columns are: {listed}")
         options = []
         for value in (str(value).strip() for value in allowed):
             if value.lower() in ("true", "false"):
                 options.append(f"lower({cell.text}) = {literal(value.lower())}")
             else:
-                options.append(
-                    f"{cell.name} IN ({literal(value)}, {literal(value + '.0')}, {literal(value.removesuffix('.0'))})"
-                )
+                spellings = map(literal, (value, value + ".0", value.removesuffix(".0")))
+                options.append(f"{cell.name} IN ({', '.join(spellings)})")
         terms.append(f"({' OR '.join(options) or 'false'})")
     return " AND ".join(terms)

@@ -59,15 +59,14 @@ class Scan:
 
     def batches(self, keep_keys: bool, hash_as_worker: bool) -> Iterator[Cells]:
         """Unless `hash_as_worker` is set, ids get DuckDB's hashes, which cost far less. Forecasts always have ids."""
-        query = self._query(keep_keys or hash_as_worker)
+        as_text = keep_keys or hash_as_worker
+        query = self._query(as_text)
         done = 0
         while True:
             with suppress(TryAgain):  # with more memory, and from the start
                 for positions, batch in self._pieces(query, done):
-                    cells = self._cells(batch, positions)
-                    self._add_keys(cells, batch, keep_keys or hash_as_worker, hash_as_worker)
+                    yield self._cells(batch, positions, as_text, hash_as_worker)
                     done = int(positions[-1]) + 1
-                    yield cells
                 return
 
     def has_blank(self, role: str) -> bool:
@@ -107,7 +106,7 @@ class Scan:
         selected = {"soundness": f"{self.soundness}::UTINYINT", **selected}
         return f"SELECT {', '.join(f'{sql} AS _{name}' for name, sql in selected.items())} FROM {self.source.table}"
 
-    def _cells(self, batch: Batch, positions: Ints) -> Cells:
+    def _cells(self, batch: Batch, positions: Ints, as_text: bool, hash_as_worker: bool) -> Cells:
         columns: dict[str, Any] = {}
         for role, cell in self.roles.cells.items():
             if role in TIME_ROLES:
@@ -119,18 +118,16 @@ class Scan:
                 columns[role] = Coded(column.codes, list(map(_as_value, texts)) if role == "outcome" else texts)
         streams = enumerate(self.roles.probabilities)
         probabilities = {stream: self._probabilities(batch, place) for place, stream in streams}
-        return Cells(positions, batch["soundness"] == MALFORMED, columns, probabilities, {})
-
-    def _add_keys(self, cells: Cells, batch: Batch, as_text: bool, hash_as_worker: bool) -> None:
-        """A file without ids gets some that are the same each time that it is sent, and no other file's."""
         hashes = {role: batch[f"{role}_hash"] for role in KEY_ROLES if role in self.roles.cells}
-        cells.keys = {role: batch[role].tolist() for role in hashes if as_text}
-        if "id" not in hashes and self.roles.probabilities:
-            numbers = cells.positions + 1
+        keys = {role: batch[role].tolist() for role in hashes if as_text}
+        # A file without ids gets some that are the same each time that it is sent, and no other file's.
+        if "id" not in hashes and probabilities:
+            numbers = positions + 1
             hashes["id"] = mixed(numbers.astype(np.uint64))
-            cells.keys |= {"id": [f"{self._digest}-{number}" for number in numbers.tolist()]} if as_text else {}
+            keys |= {"id": [f"{self._digest}-{number}" for number in numbers.tolist()]} if as_text else {}
         for role, words in hashes.items():  # two of ten million ids share 64 bits once in 370,000 logs
-            cells.columns[role] = hashed(cells.keys[role]) if hash_as_worker else Hashed(words, mixed(words))
+            columns[role] = hashed(keys[role]) if hash_as_worker else Hashed(words, mixed(words))
+        return Cells(positions, batch["soundness"] == MALFORMED, columns, probabilities, keys)
 
     @cached_property
     def _digest(self) -> str:

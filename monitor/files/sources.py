@@ -119,13 +119,11 @@ def open_source(database: Database, log: object, wanted: Collection[str]) -> Sou
 def _local_file(database: Database, log: str | os.PathLike[str]) -> Path:
     """A plain file under a name of ours: DuckDB would take the user's for a pattern or an address."""
     path = database.new_path()
-    if str(log) != STANDARD_INPUT and Path(log).is_file():
+    is_piped = str(log) == STANDARD_INPUT
+    if not is_piped and Path(log).is_file():
         path.symlink_to(Path(log).resolve())
     else:
-        with (
-            nullcontext(sys.stdin.buffer) if str(log) == STANDARD_INPUT else open(log, "rb") as pipe,
-            path.open("wb") as copy,
-        ):
+        with nullcontext(sys.stdin.buffer) if is_piped else open(log, "rb") as pipe, path.open("wb") as copy:
             shutil.copyfileobj(pipe, copy)
     with path.open("rb") as file:
         if file.read(2) != b"\x1f\x8b":

@@ -83,9 +83,8 @@ def is_delimited(destination: Path) -> bool:
 
 def _ending(destination: Path) -> tuple[str, bool]:
     """The suffix that names the format, and whether .gz follows it."""
-    suffixes = [suffix.lower() for suffix in destination.suffixes]
-    is_gzipped = suffixes[-1:] == [".gz"]
-    return "".join(suffixes[: len(suffixes) - is_gzipped][-1:]), is_gzipped
+    is_gzipped = destination.suffix.lower() == ".gz"
+    return Path(destination.stem if is_gzipped else destination).suffix.lower(), is_gzipped
 
 
 def _csv_cell(cell: Cell) -> str:

@@ -104,15 +104,14 @@ def coded(column: Column) -> Coded:
     if isinstance(column, np.ndarray):
         distinct, codes = np.unique(column, return_inverse=True)
         return Coded(codes, [None if value != value else value for value in distinct.tolist()])
-    values = as_list(column)
-    may_be_constant = values and not isinstance(values[0], list | dict) and values[0] == values[-1]
-    if may_be_constant and values.count(values[0]) == len(values):
-        return Coded(np.zeros(len(values), np.int64), values[:1])
+    may_be_constant = column and not isinstance(column[0], list | dict) and column[0] == column[-1]
+    if may_be_constant and column.count(column[0]) == len(column):
+        return Coded(np.zeros(len(column), np.int64), column[:1])
     index: dict[Any, int] = defaultdict(count().__next__)
     try:
-        return Coded(np.fromiter(map(index.__getitem__, values), np.int64, len(values)), list(index))
+        return Coded(np.fromiter(map(index.__getitem__, column), np.int64, len(column)), list(index))
     except TypeError:  # objects and arrays cannot be hashed
-        return Coded(np.arange(len(values)), values)
+        return Coded(np.arange(len(column)), column)
 
 
 def by_distinct(column: Column, parse: Callable[[Any], Any], dtype: type) -> Array:

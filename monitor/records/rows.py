@@ -103,7 +103,7 @@ class RowBuilder:
 
     def _outcomes(self, columns: Columns, stamps: Ints) -> Rows:
         built, _ = _keyed(OUTCOME, columns, len(stamps))
-        built.rows["y"] = y = self._outcome.column(columns["outcome"])
+        built.rows["y"] = y = by_distinct(columns["outcome"], self._outcome.one, np.int64)
         built.refuse(y == values.BAD_OUTCOME, "bad_outcome")
         _set_times(built, columns.get("resolved"), stamps, times.Dialect(ends_day=True))
         return built

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from monitor.arrays import Floats, Ints
+from monitor.arrays import Floats
 from monitor.errors import UsageError
 from monitor.records.columns import Coded, Column, any_text, as_list, by_distinct
 from monitor.settings import OutcomeSettings, ProbabilitySettings
@@ -93,9 +93,6 @@ class OutcomeParser:
                 if configured.setdefault(word, code) != code:
                     raise UsageError(f"setting outcome: {word!r} is given two meanings")
         self._codes = dict.fromkeys(MISSING_WORDS, UNRESOLVED) | _TRUTH | configured
-
-    def column(self, column: Column) -> Ints:
-        return by_distinct(column, self.one, np.int64)
 
     def one(self, value: Any) -> int:
         return self._codes.get(_word(value), BAD_OUTCOME)

@@ -83,16 +83,14 @@ def compare(
         to_be_same = margin / (tolerated - abs(mean)) if abs(mean) < tolerated else np.inf
         to_be_changed = CHANGED_Z / z if abs(mean) > least else np.inf
         shortfall = max(shortfall, min(to_be_same, to_be_changed))
-    result = Comparison(
-        n=n,
-        finding="changed",
-        original_brier=float(np.mean((original - outcome) ** 2)),
-        retest_brier=float(np.mean((new - outcome) ** 2)),
-        differences=differences,
-    )
-    if not any(difference.changed for difference in differences.values()):
-        result.finding = "same" if n >= MIN_FIXTURES and shortfall <= 1 else "undecided"
-    if result.finding == "undecided":
+    result = Comparison(n=n, finding="undecided", differences=differences)
+    result.original_brier = float(np.mean((original - outcome) ** 2))
+    result.retest_brier = float(np.mean((new - outcome) ** 2))
+    if any(difference.changed for difference in differences.values()):
+        result.finding = "changed"
+    elif n >= MIN_FIXTURES and shortfall <= 1:
+        result.finding = "same"
+    else:
         advised = n * min(headroom * shortfall**2, most_growth)
         result.fixtures_needed = max(MIN_FIXTURES, 10 * ceil(advised / 10))
     return result

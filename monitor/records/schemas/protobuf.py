@@ -150,7 +150,7 @@ def _field(field: Any, known: dict[str, Convert]) -> Convert | None:
     change = _single(field, known)
     if not field.is_repeated:
         return change
-    return partial(lambda each, values: list(map(each, values)), change) if change else list
+    return (lambda values: list(map(change, values))) if change else list
 
 
 def _single(field: Any, known: dict[str, Convert]) -> Convert | None:

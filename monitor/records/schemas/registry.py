@@ -1,9 +1,8 @@
 """Schemas from the registry, as readers."""
 
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Callable, Iterable, Mapping
 from operator import itemgetter
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 from uuid import UUID
 
 from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
@@ -61,41 +60,36 @@ class SchemaRegistry:
 
     def has_any(self, ids: Iterable[int]) -> bool:
         """The same, for schemas that may be other teams': one that is forbidden does exist."""
-        return any(self._ask(_unless_refused, partial(self._schema, id_), {_FORBIDDEN: True}) for id_ in ids)
+        return any(self._ask(self._schema, id_, on_status={_FORBIDDEN: True}) for id_ in ids)
 
     def subjects(self) -> list[str] | None:
         """None where calmon may not list them."""
-        found: list[str] | None = self._ask(
-            _unless_refused, self._client.get_subjects, {_NOT_FOUND: [], _FORBIDDEN: None}
-        )
-        return found
+        return self._ask(self._client.get_subjects, on_status={_NOT_FOUND: [], _FORBIDDEN: None})
 
     def latest_id(self, subject: str) -> int | None:
         """None where it has no such subject, or calmon may not read it."""
         self._client.clear_caches()  # type: ignore[no-untyped-call]
-        latest = partial(self._client.get_latest_version, subject)
-        found = self._ask(_unless_refused, latest, {_NOT_FOUND: None, _FORBIDDEN: None})
-        return None if found is None else int(found.schema_id)
+        found = self._ask(self._client.get_latest_version, subject, on_status={_NOT_FOUND: None, _FORBIDDEN: None})
+        return None if found is None else found.schema_id
 
     def reader(self, prefix: bytes) -> Reader | None:
         """None where the registry has no such schema. The schema's own type decides how it is read."""
-        if (schema := self._ask(lambda: self._schema(self.id_of(prefix)))) is None:
+        if (schema := self._ask(self._schema, self.id_of(prefix))) is None:
             return None
         if schema.schema_type == "JSON":
             return itemgetter(slice(len(prefix), None))
+        text = schema.schema_str or ""
         imports: dict[str, str] = {}
         self._collect_imports(schema, imports)
         try:
             if schema.schema_type == "PROTOBUF":
                 from monitor.records.schemas.protobuf import protobuf_reader
 
-                return protobuf_reader(schema.schema_str or "", imports, len(prefix))
+                return protobuf_reader(text, imports, len(prefix))
             from monitor.records.schemas.avro import avro_reader
 
             # Not orjson, which refuses a schema that has NaN as a float's default.
-            *imported, own = (
-                lenient.read_value(text.encode()) for text in (*imports.values(), schema.schema_str or "")
-            )
+            *imported, own = (lenient.read_value(part.encode()) for part in (*imports.values(), text))
             return avro_reader(own, imported, len(prefix))
         except Exception as error:  # the records are good, so they must not be rejected
             raise CalmonError(f"cannot use schema {self.id_of(prefix)} of {self}: {self._cause(error)}") from None
@@ -129,24 +123,18 @@ class SchemaRegistry:
                 self._collect_imports(found, imports)
                 imports[str(reference.name)] = found.schema_str or ""
 
-    def _ask(self, question: Callable[..., Answer], *arguments: object) -> Answer:
+    def _ask(self, question: Callable[..., Answer], *arguments: object, on_status: Mapping[int, Any] = {}) -> Answer:
+        """The answer to a question, or the one that an HTTP status stands for."""
         try:
             return question(*arguments)
         except Exception as error:  # of HTTP, TLS or OAuth, each from its own library
-            if isinstance(error, SchemaRegistryError) and error.http_status_code in _REFUSED:
+            status = error.http_status_code if isinstance(error, SchemaRegistryError) else 0
+            if status in on_status:
+                return cast(Answer, on_status[status])
+            if status in _REFUSED:
                 mend = "check the credentials in schema_registry.*"
                 raise CalmonError(f"{self} refuses calmon: {self._cause(error)}; {mend}") from None
             raise UnavailableError(f"cannot reach {self}: {self._cause(error)}") from None
 
     def _cause(self, error: Exception) -> str:
         return " ".join(redact(str(error) or type(error).__name__, self._settings).split())[:_LONGEST_CAUSE]
-
-
-def _unless_refused(question: Callable[[], Any], answers: dict[int, Any]) -> Any:
-    """The answer to a question, or the one that an HTTP status stands for."""
-    try:
-        return question()
-    except SchemaRegistryError as error:
-        if error.http_status_code not in answers:
-            raise
-        return answers[error.http_status_code]

@@ -5,8 +5,8 @@ emptied or behind. Both get the same "not found", so this weighs other evidence.
 """
 
 import logging
-from dataclasses import dataclass
 from time import monotonic
+from typing import NamedTuple
 
 from monitor.errors import UnavailableError
 from monitor.records.schemas import Suspect
@@ -23,8 +23,7 @@ _WARNING_SECONDS = 60
 _MOST_REMEMBERED = 1000
 
 
-@dataclass(frozen=True)
-class _Evidence:
+class _Evidence(NamedTuple):
     topic_id: int | None  # the latest schema of the topic's subject
     highest_id: int  # of those that the registry was just seen to serve
 
