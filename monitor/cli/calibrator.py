@@ -45,7 +45,7 @@ def list_versions(settings: Settings, pool: str | None, as_json: bool) -> None:
     if as_json:
         print_json(pools if pool is None else pools[0])
         return
-    if pool is not None and pools[0].history:
+    if pool is not None:
         _print_history(pools[0].history, pools[0].version)
     for found in pools:
         _print_standing(found)
@@ -69,8 +69,7 @@ def show(settings: Settings, pool: str, version: int | None, save: Path | None, 
     if as_json:
         print_json(shown)
         return
-    if shown.history:
-        _print_history(shown.history, log.version)
+    _print_history(shown.history, log.version)
     headings = ("raw", "calibrated")
     print_table(headings, [(f"{raw:.2f}", f"{table(float(raw)):.4f}") for raw in _SHOWN_RAW], numeric=headings)
     _print_standing(listing(pool, log))
@@ -89,7 +88,7 @@ def import_table(settings: Settings, pool: str, file: Path, promote: bool, by: s
     if create_missing(connect(settings), settings, names(settings).calibrators):
         click.echo(f"No worker has run with --name {settings.name} yet: the table waits for the first.", err=True)
     curve = Curve.of_points(table.raw, table.calibrated)
-    event = Event("import", _now_ms(), by or _login(), serve=promote, method="imported", curve=curve)
+    event = Event("import", int(time.time() * 1000), by or _login(), serve=promote, method="imported", curve=curve)
     _publish(settings, pool, event, as_json)
     _check_in_use(settings, pool)
 
@@ -103,7 +102,7 @@ def _order_command(action: Order, help_text: str) -> click.Command:
     def give(settings: Settings, pool: str, by: str | None, as_json: bool, version: int | None = None) -> None:
         log = read_registry(settings, pool).log(pool)
         try:
-            _publish(settings, pool, order(log, action, version, by or _login(), _now_ms()), as_json)
+            _publish(settings, pool, order(log, action, version, by or _login(), int(time.time() * 1000)), as_json)
         finally:  # the order does not wait for the report, and a refused one is often a mistyped name
             _check_in_use(settings, pool)
 
@@ -141,10 +140,6 @@ def _check_in_use(settings: Settings, pool: str) -> None:
         click.echo(f"No stream is in pool {pool!r}." + (f" Did you mean {meant[0]!r}?" if meant else ""), err=True)
 
 
-def _now_ms() -> int:
-    return time.time_ns() // 1_000_000
-
-
 def _login() -> str:
     try:
         return getpass.getuser()
@@ -175,4 +170,5 @@ def _print_history(history: list[Promotion], served: int) -> None:
         )
         for entry in history
     ]
-    print_table(("version", "time (UTC)", "action", "method", "by", "fitted on", *numeric, "flips"), rows, numeric)
+    if rows:
+        print_table(("version", "time (UTC)", "action", "method", "by", "fitted on", *numeric, "flips"), rows, numeric)

@@ -5,9 +5,10 @@ import time
 from collections.abc import Callable, Iterator
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import click
+from confluent_kafka import Producer
 from msgspec.structs import replace
 
 from monitor.cli.options import KAFKA, TOPICS, with_settings
@@ -16,9 +17,8 @@ from monitor.cli.progress import showing_progress
 from monitor.cli.run import serving
 from monitor.cli.terminal import print_report
 from monitor.errors import CalmonError
-from monitor.kafka.admin.embedded import EmbeddedBroker
-from monitor.kafka.cluster.clients import connect
-from monitor.kafka.cluster.topics import create_missing
+from monitor.kafka.cluster.clients import TIMEOUT_SECONDS, connect
+from monitor.kafka.cluster.topics import Layout, create_missing, names
 from monitor.kafka.cluster.writer import Writer
 from monitor.kafka.worker import Worker
 from monitor.logs import configure_logging
@@ -30,6 +30,22 @@ _FILE_SECONDS_PER_SCENE = 0.1
 _MOST_AHEAD = 10_000  # records; the judge must keep up, and the embedded broker drops what overflows a partition
 _MOST_AHEAD_IN_DRIFT = 3000  # two weeks of the story, so that a repair is served before it ends on any machine
 _PATIENCE_SECONDS = 120
+
+
+class EmbeddedBroker:
+    """librdkafka's mock cluster. It keeps 5 MiB a partition and fences nobody, so it proves nothing about delivery."""
+
+    # It forgets the offsets of transactions, so on a busy machine a member that it dropped would read all again.
+    PROPERTIES: ClassVar = {"session.timeout.ms": "240000", "transaction.timeout.ms": "240000"}
+
+    def __init__(self, settings: Settings) -> None:
+        self._host = Producer({"test.mock.num.brokers": 1, "log_level": 0})
+        topics = (settings.predictions, settings.outcomes, settings.output, *names(settings))
+        described = {topic: self._host.list_topics(topic, TIMEOUT_SECONDS) for topic in topics}  # creates them
+        rows = names(settings).rows
+        (broker,) = described[rows].brokers.values()
+        self.address = f"{broker.host}:{broker.port}"
+        self.layout = Layout(len(described[rows].topics[rows].partitions), trims=False)
 
 
 class Scene(NamedTuple):
@@ -82,8 +98,8 @@ def command(
             _tell(f"The page is saved as {html.resolve().as_uri()}")
         if not once:
             _tell(f"The page is at {url}  (Ctrl-C stops the demo)")
-        while not once and not worker.stopping.is_set():
-            worker.supervise(0.5)
+            while not worker.stopping.is_set():
+                worker.supervise(0.5)
 
 
 @click.command()

@@ -8,12 +8,9 @@ import click
 
 from monitor.cli.options import KAFKA, TOPICS, with_settings
 from monitor.kafka.admin.doctor import examine
-from monitor.kafka.admin.doctor.commands import acl_commands
-from monitor.kafka.admin.doctor.findings import Finding, Level
+from monitor.kafka.admin.doctor.findings import Level, acl_commands
+from monitor.kafka.admin.inputs import check_decoding
 from monitor.kafka.cluster.acls import ROLES, Role
-from monitor.records.fields import SIDES
-from monitor.records.messages import MessageDecoder
-from monitor.records.rows import RowBuilder
 from monitor.report.wording import plural
 from monitor.settings import Settings
 
@@ -31,19 +28,15 @@ def command(settings: Settings, role: Role | None) -> None:
     if role:
         click.echo("\n".join((f"# For {ROLES[role]}", *acl_commands(settings, role))))
         return
-    RowBuilder(settings), [MessageDecoder(settings, side) for side in SIDES]  # they refuse wrong settings
+    check_decoding(settings)
     levels = Counter[Level]()
     for title, findings in groupby(examine(settings), itemgetter(0)):
         click.secho(title, bold=True)
         for _, finding in findings:
             levels[finding.level] += 1
-            _print(finding)
+            click.echo(f"  {click.style(finding.level.ljust(8), _COLOURS[finding.level])} {finding.text}")
+            for line in filter(None, (finding.mend, *finding.commands)):
+                click.echo(f"{'':11}{line}")
     click.echo(f"\n{plural(levels['problem'], 'problem')}, {plural(levels['warning'], 'warning')}.")
     if levels["problem"]:
         click.get_current_context().exit(1)
-
-
-def _print(finding: Finding) -> None:
-    click.echo(f"  {click.style(finding.level.ljust(8), _COLOURS[finding.level])} {finding.text}")
-    for line in filter(None, (finding.mend, *finding.commands)):
-        click.echo(f"{'':11}{line}")

@@ -12,9 +12,12 @@ from monitor.errors import UsageError
 from monitor.files.database import Database
 from monitor.files.joined import JoinedLog
 from monitor.files.writing import check_destination
-from monitor.kafka.admin import transfer
-from monitor.kafka.cluster.clients import NotAllowedError
-from monitor.kafka.cluster.topics import MissingTopicError
+from monitor.kafka.admin.inputs import read_inputs
+from monitor.kafka.cluster.clients import NotAllowedError, connect
+from monitor.kafka.cluster.offsets import offsets_of
+from monitor.kafka.cluster.tail import read_topic
+from monitor.kafka.cluster.topics import partition_counts
+from monitor.kafka.runtime.arrivals import Arrivals
 from monitor.records.times import BAD_TIME, FIRST_MS, LAST_MS, parse_times
 from monitor.report.wording import plural
 from monitor.settings import Settings
@@ -40,7 +43,7 @@ def command(settings: Settings, out: Path, start: str | None, end: str | None) -
     gc.freeze()  # or every collection, and the exit, walks all that was imported
     with closing(Database()) as database:
         log = JoinedLog(database, settings, out)
-        for side, arrivals, built, backfill in transfer.read_inputs(settings, int(time.time() * 1000)):
+        for side, arrivals, built, backfill in read_inputs(settings, int(time.time() * 1000)):
             log.add(side, built, arrivals.decoded, arrivals.messages.stamps, backfill)
         hindrance = _add_served(log, settings)
         rows = log.write(start_ms, end_ms, int(time.time() * 1000))
@@ -57,14 +60,15 @@ def _add_served(log: JoinedLog, settings: Settings) -> str | None:
     """Returns why the output topic was not read, if it was not."""
     if settings.no_output:
         return "there is no output topic under --no-output"
-    now_ms = int(time.time() * 1000)
+    admin, topic, now_ms = connect(settings), settings.output, int(time.time() * 1000)
     try:
-        for arrivals in transfer.read_output(settings, log.served.decoder, now_ms):
+        if not partition_counts(admin, settings, [topic]):
+            return f"topic {topic} does not exist"
+        for runs in read_topic(settings, topic, offsets_of(admin, topic, latest=True)):
+            arrivals = Arrivals(runs, log.served.decoder, now_ms)
             log.served.add(arrivals.decoded.columns, arrivals.messages.stamps, now_ms)
-    except MissingTopicError as error:
-        return str(error)
     except NotAllowedError:
-        return f"not allowed to Read topic {settings.output}"
+        return f"not allowed to Read topic {topic}"
     return None
 
 

@@ -1,17 +1,21 @@
-"""The flags that become settings."""
+"""The flags that become settings, and the guard that keeps those settings' secrets out of errors."""
 
 import functools
 import os
-from collections.abc import Callable, Iterable
+import sys
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import click
 
-from monitor.cli.secrecy import keeping_secrets
-from monitor.errors import UsageError
+from monitor.errors import CalmonError, UsageError
+from monitor.logs import configure_logging
 from monitor.records.fields import DEFAULT_FIELDS
-from monitor.settings import load_settings
+from monitor.redaction import redact
+from monitor.settings import Settings, load_settings
 
 Command = Callable[..., Any]
 
@@ -40,7 +44,7 @@ def with_settings(*flags: str) -> Callable[[Command], Command]:
             fields = {f"fields.{role}": source for role, source in mappings.items()}
             flagged = {flag: value for flag in flags if (value := arguments.pop(flag)) is not None}
             settings = load_settings(assignments | fields | flagged, os.environ, config)
-            with keeping_secrets(settings):
+            with _keeping_secrets(settings):
                 return command(settings=settings, **arguments)
 
         options = [
@@ -55,6 +59,27 @@ def with_settings(*flags: str) -> Callable[[Command], Command]:
         return decorated
 
     return decorate
+
+
+@contextmanager
+def _keeping_secrets(settings: Settings) -> Iterator[None]:
+    """Around a command: no error that leaves it shows a secret, and log.level=debug shows what it does."""
+    if settings.log.level == "debug":
+        configure_logging(settings)
+    else:
+        sys.excepthook = lambda *failure: sys.stderr.write(
+            redact("".join(traceback.format_exception(*failure)), settings)
+        )
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, CalmonError):
+            error.args = (redact(str(error), settings),)
+        elif type(error).__name__ == "KafkaException":  # by name, so that commands without Kafka need not load it
+            from monitor.kafka.cluster.clients import describe
+
+            raise CalmonError(f"Kafka: {describe(error.args[0], settings)}") from None
+        raise
 
 
 def pairs_option(flag: str, name: str, metavar: str, help_text: str) -> Callable[[Command], Command]:

@@ -8,11 +8,9 @@ from contextlib import closing, contextmanager
 import click
 
 from monitor.cli.options import WORKER, with_settings
+from monitor.kafka.admin.inputs import check_decoding
 from monitor.kafka.worker import Worker
 from monitor.logs import configure_logging
-from monitor.records.fields import SIDES
-from monitor.records.messages import MessageDecoder
-from monitor.records.rows import RowBuilder
 from monitor.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -21,7 +19,7 @@ log = logging.getLogger(__name__)
 @contextmanager
 def serving(settings: Settings) -> Iterator[tuple[Worker, str]]:
     """A worker that has not started yet, and the address of its page. SIGTERM and Ctrl-C ask it to stop."""
-    RowBuilder(settings), [MessageDecoder(settings, side) for side in SIDES]  # refuse wrong settings before all else
+    check_decoding(settings)
     with closing(Worker(settings)) as worker:
         from monitor.web.server import serve  # after the fork: the live process has no use for it
 

@@ -2,6 +2,8 @@
 
 import re
 import time
+from collections import Counter
+from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
 
@@ -9,12 +11,12 @@ import click
 from msgspec.structs import replace
 
 from monitor.cli.options import KAFKA, with_settings
-from monitor.errors import UsageError
-from monitor.files.backfill import records_in_order
+from monitor.errors import CalmonError, UsageError
+from monitor.files.backfill import Records, records_in_order
 from monitor.files.log import Log
-from monitor.kafka.admin import transfer
 from monitor.kafka.cluster import clients
 from monitor.kafka.cluster.topics import create_missing
+from monitor.kafka.cluster.writer import Writer
 from monitor.settings import Settings
 
 _NO_TOPIC = re.compile(r"^-$|[^A-Za-z0-9._-]|\.(csv|tsv|jsonl?|ndjson|parquet|gz)$", re.IGNORECASE)
@@ -47,7 +49,7 @@ def command(settings: Settings, file: Path, named: tuple[str, ...]) -> None:
         first = next(batches)  # the whole log is checked before anything is created or sent
         for topic in create_missing(admin, settings, settings.predictions, settings.outcomes):
             click.echo(f"Created topic {topic}.")
-        sent = transfer.send(settings, chain([first], batches))
+        sent = _send(settings, chain([first], batches))
         click.echo(
             f"Sent {sent[settings.predictions]:,} predictions to {settings.predictions} "
             f"and {sent[settings.outcomes]:,} outcomes to {settings.outcomes}."
@@ -57,6 +59,21 @@ def command(settings: Settings, file: Path, named: tuple[str, ...]) -> None:
             click.echo(f"The worker will count as rejected: {listed}.")
         for example in log.rejects.examples():
             click.echo(f"  {example.origin}: {example.reason}: {example.text}")
+
+
+def _send(settings: Settings, batches: Iterable[Records]) -> Counter[str]:
+    """Write the records, and wait until the cluster has them all. Returns how many went to each topic."""
+    writer = Writer(settings, compression="lz4")
+    sent = Counter[str]()
+    try:
+        for records in batches:
+            writer.send_all(zip(*records, strict=True))
+            sent.update({topic: records.topics.count(topic) for topic in (settings.predictions, settings.outcomes)})
+        writer.finish()
+    except CalmonError as error:
+        mend = "Send the log again once that is mended: what did arrive will count as duplicates"
+        raise CalmonError(f"{error}. {mend}") from None
+    return sent
 
 
 def outcomes_flag(settings: Settings, named: tuple[str, ...]) -> tuple[Settings, Path | None]:

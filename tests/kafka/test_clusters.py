@@ -8,7 +8,10 @@ from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AclBinding
 
 from monitor.errors import CalmonError, UnavailableError, UsageError
+from monitor.kafka.admin.doctor.access import check_access
+from monitor.kafka.admin.doctor.survey import Survey
 from monitor.kafka.cluster import clients
+from monitor.kafka.cluster.acls import first_denial
 from monitor.kafka.cluster.topics import MissingTopicError, ensure_topics, names, specs, stamp_range_ms, topic_configs
 from monitor.settings import DAY_MS, HOUR_MS
 from tests.cli.test_send_and_export import export
@@ -173,3 +176,15 @@ def test_a_call_that_fails_in_passing_or_is_never_answered_can_be_made_again(dep
         patch.setattr(clients, "TIMEOUT_SECONDS", 0.05)
         ensure_topics(settings, admin)
     assert ensure_topics(settings, admin).shards == 1
+
+
+def test_a_question_about_permissions_that_is_never_answered_is_given_up(deployment, monkeypatch):
+    deployment.create_inputs(1, 1)
+    settings = settings_of(deployment)
+    admin = clients.connect(settings)
+    monkeypatch.setattr(admin, "describe_topics", lambda *_, **__: {settings.predictions: Future()})
+    monkeypatch.setattr(admin, "describe_consumer_groups", lambda *_, **__: {deployment.name: Future()})
+    monkeypatch.setattr(clients, "TIMEOUT_SECONDS", 0.05)
+    assert first_denial(settings, admin) is None
+    with pytest.raises(KafkaException, match="did not answer"):
+        list(check_access(Survey(settings, admin)))

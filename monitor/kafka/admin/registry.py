@@ -1,7 +1,5 @@
 """An operator's reads and writes of the calibrators topic."""
 
-import time
-
 from monitor.calibration.registry import Event, PoolLog, Registry, pool_of
 from monitor.errors import CalmonError
 from monitor.kafka.cluster import clients, topics
@@ -32,8 +30,7 @@ def publish_event(settings: Settings, pool: str, event: Event) -> PoolLog:
     """Write an event, and read the pool's log back: its place there decides its version."""
     key, value = event.record(pool)
     send_now(settings, topics.names(settings).calibrators, value, key)
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    while time.monotonic() < deadline:
+    for _ in clients.attempts(_PATIENCE_SECONDS):
         log = _read(settings, pool).log(pool)
         if any(stored == event for _, _, stored in log.events()):
             return log

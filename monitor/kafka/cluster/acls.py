@@ -3,10 +3,10 @@
 from concurrent.futures import Future
 from typing import Any, Literal, NamedTuple
 
-from confluent_kafka import TopicCollection
+from confluent_kafka import KafkaError, TopicCollection
 from confluent_kafka.admin import AdminClient
 
-from monitor.kafka.cluster.clients import ACL_ADVICE, TIMEOUT_SECONDS
+from monitor.kafka.cluster.clients import ACL_ADVICE, TIMEOUT_SECONDS, error_of
 from monitor.kafka.cluster.topics import names
 from monitor.settings import Settings
 
@@ -83,6 +83,8 @@ def denied_operations(settings: Settings, description: Any) -> set[str]:
 def first_denial(settings: Settings, admin: AdminClient) -> str | None:
     """A refused transaction does not say which of its topics was refused."""
     for topic, answer in describe_worker_topics(settings, admin).items():
-        if not answer.exception() and (denied := denied_operations(settings, answer.result())):
+        if (error := error_of(answer)) and error.code() == KafkaError._TIMED_OUT:
+            break
+        if not error and (denied := denied_operations(settings, answer.result())):
             return f"not allowed to {min(denied)} topic {topic}; {ACL_ADVICE}"
     return None

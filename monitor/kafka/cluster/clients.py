@@ -3,11 +3,11 @@
 import logging
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer
 from confluent_kafka.admin import AdminClient
@@ -92,7 +92,7 @@ def producer(settings: Settings, extra: Properties | None = None) -> Producer:
     return _client(Producer, settings, defaults | dict(extra or {}))
 
 
-def consumer(settings: Settings, extra: Properties | None = None) -> Consumer:
+def consumer(settings: Settings, extra: Properties) -> Consumer:
     defaults = {
         "group.id": f"{settings.name}.reader",
         "group.protocol": "classic",
@@ -103,7 +103,7 @@ def consumer(settings: Settings, extra: Properties | None = None) -> Consumer:
         "auto.offset.reset": "earliest",
         "fetch.queue.backoff.ms": 10,
     }
-    return _client(Consumer, settings, defaults | dict(extra or {}))
+    return _client(Consumer, settings, defaults | dict(extra))
 
 
 def stage_consumer(settings: Settings, group: str, longest_turn_seconds: int) -> Consumer:
@@ -157,6 +157,24 @@ def result_of(answer: Future[Any]) -> Any:
         raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "the broker did not answer")) from None
 
 
+def error_of(answer: Future[Any]) -> KafkaError | None:
+    """Wait for an admin call as `result_of` does, and return its error if it failed."""
+    try:
+        result_of(answer)
+    except KafkaException as exception:
+        return cast(KafkaError, exception.args[0])
+    return None
+
+
+def attempts(seconds: float) -> Iterator[None]:
+    """Yield at once, and then after short pauses until the time is up."""
+    deadline = time.monotonic() + seconds
+    yield
+    while time.monotonic() < deadline:
+        time.sleep(0.1)
+        yield
+
+
 def connect(settings: Settings) -> AdminClient:
     """An admin client that has reached the cluster."""
     troubles = _Troubles(settings)
@@ -194,9 +212,8 @@ def refusal(message: Message, settings: Settings) -> CalmonError:
     """For a message that a consumer was given in place of a record that it may not read."""
     error = message.error()
     assert error is not None
-    return NotAllowedError(
-        (f"cannot read topic {message.topic()}: " if message.topic() else "") + describe(error, settings)
-    )
+    what = f"cannot read topic {message.topic()}: " if message.topic() else ""
+    return NotAllowedError(what + describe(error, settings))
 
 
 def _advice(settings: Settings, cause: str) -> str:

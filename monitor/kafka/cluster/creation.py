@@ -8,7 +8,7 @@ from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from monitor.errors import CalmonError, UnavailableError
-from monitor.kafka.cluster.clients import REFUSALS, TIMEOUT_SECONDS, describe, result_of
+from monitor.kafka.cluster.clients import REFUSALS, TIMEOUT_SECONDS, describe, error_of
 from monitor.settings import Settings
 
 Config = dict[str, str]
@@ -81,13 +81,9 @@ def _first_accepted(admin: AdminClient, requests: list[Request], validate_only: 
         new = [NewTopic(r.topic, r.partitions, r.replication, config=config) for r, config, *_ in asked]
         futures = admin.create_topics(new, validate_only=validate_only, request_timeout=2 * TIMEOUT_SECONDS)
         for answer in asked:
-            topic, error = answer.request.topic, None
-            try:
-                result_of(futures[topic])
-            except KafkaException as exception:
-                error = exception.args[0]
-                if error.code() == KafkaError._TIMED_OUT:  # rather than wait as long again for each of the others
-                    raise
+            topic = answer.request.topic
+            if (error := error_of(futures[topic])) and error.code() == KafkaError._TIMED_OUT:
+                raise KafkaException(error)  # rather than wait as long again for each of the others
             answers[topic] = answer._replace(error=error)
             if error is None or error.code() not in _REFUSED_SETTING:
                 choices[topic] = iter(())

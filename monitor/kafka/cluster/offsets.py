@@ -1,6 +1,5 @@
 """What the cluster says about a topic now: its id, and where its partitions begin and end."""
 
-import time
 from collections.abc import Iterable
 from typing import Any
 
@@ -19,15 +18,13 @@ def topic_ids(settings: Settings, admin: AdminClient, topics: Iterable[str]) -> 
     """Of those that exist. A topic that is deleted and made again has a new id."""
     ids = {}
     for topic, answer in admin.describe_topics(TopicCollection(list(topics)), request_timeout=_ID_SECONDS).items():
-        try:
-            ids[topic] = str(clients.result_of(answer).topic_id)
-        except KafkaException as exception:
-            error = exception.args[0]
-            if error.code() in clients.REFUSALS:
-                raise CalmonError(f"topic {topic}: {clients.describe(error, settings)}") from None
-            if error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
-                admin.list_topics(topic, _ID_SECONDS)  # nothing else makes the client ask another broker
-                raise KafkaException(KafkaError(error.code(), error.str(), retriable=True)) from None
+        if not (error := clients.error_of(answer)):
+            ids[topic] = str(answer.result().topic_id)
+        elif error.code() in clients.REFUSALS:
+            raise CalmonError(f"topic {topic}: {clients.describe(error, settings)}")
+        elif error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
+            admin.list_topics(topic, _ID_SECONDS)  # nothing else makes the client ask another broker
+            raise KafkaException(KafkaError(error.code(), error.str(), retriable=True))
     return ids
 
 
@@ -54,17 +51,15 @@ def first_since(admin: AdminClient, partition: Partition, time_ms: int) -> tuple
 
 
 def _ask(admin: AdminClient, partition: Partition, spec: Any, must_exist: bool) -> Any:
-    deadline = time.monotonic() + clients.TIMEOUT_SECONDS
-    while True:
+    topic, error = partition[0], None
+    for _ in clients.attempts(clients.TIMEOUT_SECONDS):
+        if error:
+            admin.list_topics(topic, clients.TIMEOUT_SECONDS)  # nothing else refreshes a stale leader
         (answer,) = admin.list_offsets({TopicPartition(*partition): spec}, request_timeout=5).values()
-        try:
-            if (found := clients.result_of(answer)).offset < 0 and must_exist:  # a broker went away mid-request
-                raise KafkaException(KafkaError(KafkaError._TRANSPORT, f"no offset for topic {partition[0]}"))
-            return found
-        except KafkaException as exception:
-            if exception.args[0].code() in clients.REFUSALS:
-                raise CalmonError(f"not allowed to describe topic {partition[0]}") from None
-            if time.monotonic() > deadline:
-                raise
-        time.sleep(0.1)
-        admin.list_topics(partition[0], clients.TIMEOUT_SECONDS)  # nothing else refreshes a stale leader
+        if not (error := clients.error_of(answer)):
+            if answer.result().offset >= 0 or not must_exist:
+                return answer.result()
+            error = KafkaError(KafkaError._TRANSPORT, f"no offset for topic {topic}")  # a broker went away mid-request
+        elif error.code() in clients.REFUSALS:
+            raise CalmonError(f"not allowed to describe topic {topic}")
+    raise KafkaException(error)

@@ -1,25 +1,16 @@
 """calmon's own topics: their names, what each must be like, and creating and checking them."""
 
 import logging
-import time
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
-from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka import KafkaError
 from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType
 
 from monitor.errors import UnavailableError, UsageError
-from monitor.kafka.cluster.clients import (
-    LARGEST_INTERNAL_RECORD,
-    LARGEST_RECORD,
-    REFUSALS,
-    TIMEOUT_SECONDS,
-    NotAllowedError,
-    connect,
-    describe,
-    result_of,
-)
+from monitor.kafka.cluster import clients
+from monitor.kafka.cluster.clients import LARGEST_INTERNAL_RECORD, LARGEST_RECORD, REFUSALS, TIMEOUT_SECONDS, describe
 from monitor.kafka.cluster.creation import Request, request_topics
 from monitor.settings import DAY_MS, MINUTE_MS, Settings
 
@@ -98,7 +89,7 @@ def ensure_topics(settings: Settings, admin: AdminClient | None = None) -> Layou
 
     A trouble that may pass is an UnavailableError or a KafkaException.
     """
-    admin = connect(settings) if admin is None else admin  # a client with an empty queue is false
+    admin = clients.connect(settings) if admin is None else admin  # a client with an empty queue is false
     wanted, inputs = specs(settings), (settings.predictions, settings.outcomes)
     outputs = [] if settings.no_output else [settings.output]
     counts = partition_counts(admin, settings, [*inputs, *outputs, *wanted])
@@ -110,9 +101,7 @@ def ensure_topics(settings: Settings, admin: AdminClient | None = None) -> Layou
     configs = topic_configs(admin, settings, [*outputs, *wanted])
     if problems := problems_of(settings, counts, configs):
         raise UsageError(problems[0])
-    if settings.no_output:
-        return Layout(counts[names(settings).rows])
-    output = configs[settings.output]
+    output = configs.get(settings.output, {})
     largest = min(int(output.get("max.message.bytes", LARGEST_INTERNAL_RECORD)), LARGEST_RECORD)
     return Layout(counts[names(settings).rows], largest, stamp_range_ms(output))
 
@@ -160,7 +149,7 @@ def partition_counts(admin: AdminClient, settings: Settings, topics: Iterable[st
     for topic in topics:
         found = admin.list_topics(topic, TIMEOUT_SECONDS).topics[topic]
         if found.error and found.error.code() in REFUSALS:
-            raise NotAllowedError(f"topic {topic}: {describe(found.error, settings)}")
+            raise clients.NotAllowedError(f"topic {topic}: {describe(found.error, settings)}")
         if found.partitions:
             counts[topic] = len(found.partitions)
         elif found.error and found.error.code() not in _NO_SUCH_TOPIC:
@@ -172,26 +161,19 @@ def topic_configs(admin: AdminClient, settings: Settings, topics: Iterable[str])
     resources = [ConfigResource(ResourceType.TOPIC, topic) for topic in topics]
     configs = {}
     for resource, answer in admin.describe_configs(resources, request_timeout=TIMEOUT_SECONDS).items():
-        try:
-            configs[resource.name] = {name: entry.value for name, entry in result_of(answer).items() if entry.value}
-        except KafkaException as exception:
-            cause = describe(exception.args[0], settings)
-            kind = NotAllowedError if exception.args[0].code() in REFUSALS else UnavailableError
-            raise kind(f"cannot read the configuration of topic {resource.name}: {cause}") from None
+        if error := clients.error_of(answer):
+            kind = clients.NotAllowedError if error.code() in REFUSALS else UnavailableError
+            raise kind(f"cannot read the configuration of topic {resource.name}: {describe(error, settings)}")
+        configs[resource.name] = {name: entry.value for name, entry in answer.result().items() if entry.value}
     return configs
-
-
-def replication_of(admin: AdminClient, topic: str) -> int:
-    """The fewest copies that any partition has. 0 where the topic cannot be seen."""
-    partitions = admin.list_topics(topic, TIMEOUT_SECONDS).topics[topic].partitions
-    return min((len(partition.replicas) for partition in partitions.values()), default=0)
 
 
 def new_topics(admin: AdminClient, settings: Settings, missing: list[str], counts: dict[str, int]) -> list[Request]:
     topics = names(settings)
     shards = counts.get(topics.rows) or counts.get(topics.join_changelog, settings.topics.partitions)
+    described = admin.list_topics(settings.predictions, TIMEOUT_SECONDS).topics[settings.predictions].partitions
+    copies = min((len(partition.replicas) for partition in described.values()), default=0)
     # Many clusters leave Kafka's default of one copy, and ask for three topic by topic. -1 is the cluster's default.
-    copies = replication_of(admin, settings.predictions)
     replication = settings.topics.replication or (copies if copies >= _SAFE_REPLICATION else -1)
     new = []
     for topic in missing:
@@ -229,17 +211,10 @@ def create_topics(admin: AdminClient, settings: Settings, missing: list[str], co
         if not answer.error and answer.given_way:
             refused = ", ".join(answer.given_way)
             logger.info("created topic %s without %s, which the cluster refuses", answer.request.topic, refused)
-    return _wait_for(admin, settings, missing)
-
-
-def _wait_for(admin: AdminClient, settings: Settings, created: list[str]) -> dict[str, int]:
-    counts: dict[str, int] = {}
-    deadline = time.monotonic() + 3 * TIMEOUT_SECONDS
-    while True:
+    created: dict[str, int] = {}
+    for _ in clients.attempts(3 * TIMEOUT_SECONDS):
         with suppress(UnavailableError):  # a new topic has no leader at first
-            counts = partition_counts(admin, settings, created)
-        if not (absent := [topic for topic in created if topic not in counts]):
-            return counts
-        if time.monotonic() > deadline:
-            raise UnavailableError(f"topic {absent[0]} was created but has not appeared")
-        time.sleep(0.1)
+            created = partition_counts(admin, settings, missing)
+        if not (absent := [topic for topic in missing if topic not in created]):
+            return created
+    raise UnavailableError(f"topic {absent[0]} was created but has not appeared")

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from confluent_kafka import KafkaException
 
 from monitor.errors import CalmonError
-from monitor.kafka.admin.doctor.access import check_access
+from monitor.kafka.admin.doctor.access import check_access, check_timeouts
 from monitor.kafka.admin.doctor.findings import Finding
 from monitor.kafka.admin.doctor.layout import check_topics
-from monitor.kafka.admin.doctor.properties import build_stage_clients, check_timeouts
 from monitor.kafka.admin.doctor.records import check_join, check_records
 from monitor.kafka.admin.doctor.sample import Sample, take_sample
 from monitor.kafka.admin.doctor.sizing import check_sizing
 from monitor.kafka.admin.doctor.survey import Survey, survey
 from monitor.kafka.cluster import clients
+from monitor.kafka.cluster.topics import group_names
 from monitor.records.fields import SIDES, Side
 from monitor.records.schemas import Transcoder
 from monitor.report.wording import plural
@@ -24,7 +24,9 @@ def examine(settings: Settings) -> Iterator[tuple[str, Finding]]:
     """Each finding with its section, as soon as it is known."""
     try:
         admin = clients.connect(settings)
-        build_stage_clients(settings)
+        # These raise what a worker's would. The consumer joins no group, and the producer registers no id.
+        clients.stage_consumer(settings, group_names(settings)[0], longest_turn_seconds=60).close()
+        clients.stage_producer(settings, f"{settings.name}.doctor", clients.LARGEST_INTERNAL_RECORD)
     except CalmonError as error:
         yield "Connection", Finding("problem", str(error))
         return

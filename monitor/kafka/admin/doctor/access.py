@@ -1,19 +1,42 @@
-"""Whether the credentials may do all that a worker does, found out without doing any of it."""
+"""Whether the brokers would let a worker's clients do all that they do, found out without doing any of it."""
 
 from collections.abc import Iterator
+from concurrent.futures import Future
+from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AclOperation, ConfigResource, ResourceType
 from msgspec.structs import replace
 
-from monitor.kafka.admin.doctor.commands import acl_commands
-from monitor.kafka.admin.doctor.findings import Finding, listed
+from monitor.kafka.admin.doctor.findings import Finding, acl_commands, listed
 from monitor.kafka.admin.doctor.survey import Survey
 from monitor.kafka.cluster import clients
 from monitor.kafka.cluster.clients import REFUSALS, TIMEOUT_SECONDS
 from monitor.kafka.cluster.topics import group_names
 
 _REFUSED_TIMEOUT_MS = 2_000_000_000  # librdkafka adds to it, in 32 bits
+# A client's property, a broker's limit on it, and Kafka's default for that limit.
+_BROKER_LIMITS = (
+    ("transaction.timeout.ms", "transaction.max.timeout.ms", 900_000),
+    ("session.timeout.ms", "group.min.session.timeout.ms", 6000),
+    ("session.timeout.ms", "group.max.session.timeout.ms", 1_800_000),
+)
+
+
+def check_timeouts(found: Survey) -> Iterator[Finding]:
+    """A broker tests these only when a worker joins its group or registers its id, which doctor must not do."""
+    for name, limit_name, default in _BROKER_LIMITS:
+        value = clients.stage_timeout_ms(found.settings, name)
+        limit = int(found.broker_config.get(limit_name, default))
+        is_minimum = ".min." in limit_name
+        if value >= limit if is_minimum else value <= limit:
+            continue
+        text = f"kafka.{name} is {value}, {'below' if is_minimum else 'above'}"
+        if limit_name in found.broker_config:
+            yield Finding("problem", f"{text} the brokers' {limit_name} of {limit}", f"Set kafka.{name}={limit}")
+        else:
+            mend = "The brokers' own value could not be read. Unless it allows this, they will refuse a worker"
+            yield Finding("warning", f"{text} Kafka's default {limit_name} of {limit}", mend)
 
 
 def check_access(found: Survey) -> Iterator[Finding]:
@@ -49,7 +72,7 @@ def _denied_topics(found: Survey) -> Iterator[tuple[str, str]]:
     # The broker checks the permission before it looks for the topic.
     resources = [ConfigResource(ResourceType.TOPIC, topic) for topic in own]
     for resource, answer in admin.describe_configs(resources, request_timeout=TIMEOUT_SECONDS).items():
-        if _is_refusal(answer.exception()):
+        if _is_refused(answer):
             yield "DescribeConfigs topic", resource.name
     if settings.topics.create:
         for planned in found.creation:
@@ -62,8 +85,9 @@ def _denied_groups(found: Survey) -> Iterator[tuple[str, str]]:
         group_names(found.settings), include_authorized_operations=True, request_timeout=TIMEOUT_SECONDS
     )
     for group, answer in answers.items():
+        is_refused = _is_refused(answer)
         allowed = None if answer.exception() else answer.result().authorized_operations
-        if _is_refusal(answer.exception()) or (allowed and AclOperation.READ not in allowed):
+        if is_refused or (allowed and AclOperation.READ not in allowed):
             yield "Read group", group
 
 
@@ -79,5 +103,7 @@ def _transaction_failure(found: Survey) -> KafkaError | None:
     return None
 
 
-def _is_refusal(exception: BaseException | None) -> bool:
-    return isinstance(exception, KafkaException) and exception.args[0].code() in REFUSALS
+def _is_refused(answer: Future[Any]) -> bool:
+    if (error := clients.error_of(answer)) and error.code() == KafkaError._TIMED_OUT:
+        raise KafkaException(error)  # no answer must not pass for a permission
+    return error is not None and error.code() in REFUSALS

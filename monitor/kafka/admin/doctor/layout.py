@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from monitor.kafka.admin.doctor.commands import create_command
-from monitor.kafka.admin.doctor.findings import Finding, listed
+from monitor.kafka.admin.doctor.findings import Finding, create_command, listed
 from monitor.kafka.admin.doctor.survey import Survey
 from monitor.kafka.cluster.clients import LARGEST_INTERNAL_RECORD, REFUSALS, TIMEOUT_SECONDS
 from monitor.kafka.cluster.topics import names, problems_of
@@ -19,9 +18,8 @@ def check_topics(found: Survey) -> Iterator[Finding]:
         if (topic := getattr(settings, side)) in found.missing:
             others = sorted(name for name in found.admin.list_topics(timeout=TIMEOUT_SECONDS).topics if name[0] != "_")
             there = f"; the cluster has {listed(others)}" if others else ""
-            yield Finding(
-                "problem", f"topic {topic} does not exist", f"Create it, or name another with --{side}{there}"
-            )
+            mend = f"Create it, or name another with --{side}{there}"
+            yield Finding("problem", f"topic {topic} does not exist", mend)
         elif topic in found.partitions:
             yield Finding("ok", f"{topic} has {plural(found.partitions[topic], 'partition')}")
     yield from _missing(found)

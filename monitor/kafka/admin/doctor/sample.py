@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from confluent_kafka import Message
 
 from monitor.kafka.admin.doctor.survey import Survey
-from monitor.kafka.admin.transfer import as_inputs
+from monitor.kafka.admin.inputs import as_inputs
 from monitor.kafka.cluster.offsets import first_since, offsets_of
 from monitor.kafka.cluster.tail import read_topic
 from monitor.kafka.runtime.arrivals import Arrivals

@@ -9,7 +9,7 @@ from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType
 
 from monitor.errors import CalmonError
 from monitor.kafka.cluster.acls import denied_operations, describe_worker_topics
-from monitor.kafka.cluster.clients import REFUSALS, TIMEOUT_SECONDS, result_of
+from monitor.kafka.cluster.clients import REFUSALS, TIMEOUT_SECONDS, error_of, result_of
 from monitor.kafka.cluster.creation import Answer, request_topics
 from monitor.kafka.cluster.topics import new_topics, topic_configs
 from monitor.settings import Settings
@@ -56,14 +56,12 @@ class Survey:
 def survey(settings: Settings, admin: AdminClient) -> Survey:
     found = Survey(settings, admin)
     for topic, answer in describe_worker_topics(settings, admin).items():
-        try:
-            description = result_of(answer)
-        except KafkaException as exception:
-            code = exception.args[0].code()
-            if code not in (KafkaError.UNKNOWN_TOPIC_OR_PART, *REFUSALS):
-                raise
-            (found.hidden if code in REFUSALS else found.missing).append(topic)
+        if error := error_of(answer):
+            if error.code() not in (KafkaError.UNKNOWN_TOPIC_OR_PART, *REFUSALS):
+                raise KafkaException(error)
+            (found.hidden if error.code() in REFUSALS else found.missing).append(topic)
             continue
+        description = answer.result()
         found.partitions[topic] = len(description.partitions)
         found.copies[topic] = min(len(partition.replicas) for partition in description.partitions)
         found.in_sync[topic] = min(len(partition.isr) for partition in description.partitions)

@@ -7,9 +7,9 @@ from monitor.calibration.serving import Calibrate
 from monitor.join.batches import RowBatch, Watermark
 from monitor.join.shard import Shard
 from monitor.judge.salvage import StepTotals, shortfall
+from monitor.kafka.admin.inputs import read_inputs
 from monitor.kafka.admin.state.manifest import Progress
 from monitor.kafka.admin.state.survey import Survey
-from monitor.kafka.admin.transfer import read_inputs
 from monitor.kafka.cluster.offsets import offset_of, offsets_of, partitions_of
 from monitor.kafka.runtime.gaps import gap_end_ms
 from monitor.report.wording import plural

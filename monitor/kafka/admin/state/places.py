@@ -2,9 +2,9 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from itertools import chain
-from typing import TypeVar
+from typing import cast
 
 from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient
@@ -14,11 +14,11 @@ from monitor.kafka.cluster import clients
 from monitor.kafka.cluster.offsets import Partition, first_since, offset_of, offsets_of, partitions_of, topic_ids
 from monitor.kafka.cluster.tail import read_range
 from monitor.kafka.cluster.topics import names, partition_counts
-from monitor.kafka.runtime.positions import Place
+from monitor.kafka.runtime.positions import Place, Places
 from monitor.kafka.runtime.start import Origins, Start, has_state, read_start
 from monitor.settings import Settings
 
-Result = TypeVar("Result")
+Ends = list[tuple[str, int, int]]  # a topic, a partition and the next offset in it
 _PATIENCE_SECONDS = 60
 _LOOK_BACK_OFFSETS = 100  # the last few may be the markers of transactions
 
@@ -27,9 +27,8 @@ def existing_start(settings: Settings, admin: AdminClient) -> Start | None:
     control = names(settings).control
     start = read_start(settings, admin) if partition_counts(admin, settings, [control]) else None
     if start is None and has_state(settings, admin):
-        raise CalmonError(
-            f"{settings.name} has state, but topic {control} is lost: a worker writes it again at its start"
-        )
+        mend = "a worker writes it again at its start"
+        raise CalmonError(f"{settings.name} has state, but topic {control} is lost: {mend}")
     return start
 
 
@@ -39,17 +38,22 @@ def required_start(settings: Settings, admin: AdminClient) -> Start:
     return start
 
 
-def places_of(settings: Settings, admin: AdminClient, start: Start, stage: str) -> dict[Partition, Place]:
+def places_of(settings: Settings, admin: AdminClient, start: Start, stage: str) -> Places:
     """As a worker would find them. A StoredDataError says that they are not known."""
     topics = dict.fromkeys(topic for topic, _ in start.origins[stage])
     ids = topic_ids(settings, admin, [*topics, names(settings).positions])
     wanted = [partition for topic in topics if topic in ids for partition in partitions_of(admin, topic)]
     known = _group_offsets(admin, f"{settings.name}.{stage}") if start.needs_groups(settings, ids) else {}
     in_group = [known.get(partition, TopicPartition(*partition)) for partition in wanted]
-    return _finished(start.places(settings, admin, stage, in_group, ids))
+    reading = start.places(settings, admin, stage, in_group, ids)
+    try:
+        while True:
+            next(reading)
+    except StopIteration as stop:
+        return cast(Places, stop.value)
 
 
-def read_so_far(start: Start, places: Origins, ids: Mapping[str, str]) -> dict[Partition, Place]:
+def read_so_far(start: Start, places: Origins, ids: Mapping[str, str]) -> Places:
     """How far the state has taken in the inputs. The intake reads the predictions only up to their backlog's end."""
     read = {}
     for (topic, number), place in places["intake"].items():
@@ -91,12 +95,11 @@ def records_before(admin: AdminClient, topic: str, offsets: list[int]) -> int:
     return sum(max(0, at - first) for at, first in zip(offsets, offsets_of(admin, topic, latest=False), strict=False))
 
 
-def ends_of(admin: AdminClient, topics: Iterable[str]) -> list[tuple[str, int, int]]:
-    """The topic, number and next offset of each partition."""
+def ends_of(admin: AdminClient, topics: Iterable[str]) -> Ends:
     return [(topic, *end) for topic in topics for end in enumerate(offsets_of(admin, topic, latest=True))]
 
 
-def trim(admin: AdminClient, ends: list[tuple[str, int, int]]) -> None:
+def trim(admin: AdminClient, ends: Ends) -> None:
     """Delete the records before each (topic, partition, offset)."""
     for answer in admin.delete_records([TopicPartition(*end) for end in ends]).values() if ends else ():
         clients.result_of(answer)
@@ -104,27 +107,14 @@ def trim(admin: AdminClient, ends: list[tuple[str, int, int]]) -> None:
 
 def _group_offsets(admin: AdminClient, group: str) -> dict[Partition, TopicPartition]:
     """While a transaction is open, such as a killed worker's, its partitions have an error and no offset."""
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    while True:
+    for _ in clients.attempts(_PATIENCE_SECONDS):
         asked = [ConsumerGroupTopicPartitions(group)]
         (answer,) = admin.list_consumer_group_offsets(asked, require_stable=True).values()
-        try:
-            found = clients.result_of(answer).topic_partitions
-        except KafkaException as exception:
-            if exception.args[0].code() != KafkaError.GROUP_ID_NOT_FOUND:
-                raise
+        if error := clients.error_of(answer):
+            if error.code() != KafkaError.GROUP_ID_NOT_FOUND:
+                raise KafkaException(error)
             return {}
+        found = answer.result().topic_partitions
         if not (errors := [at.error for at in found if at.error]):
             return {(at.topic, at.partition): at for at in found}
-        if time.monotonic() > deadline:
-            raise UnavailableError(f"the offsets of group {group} could not be read: {errors[0].str()}")
-        time.sleep(0.1)
-
-
-def _finished(work: Generator[None, None, Result]) -> Result:
-    while True:
-        try:
-            next(work)
-        except StopIteration as stop:
-            result: Result = stop.value
-            return result
+    raise UnavailableError(f"the offsets of group {group} could not be read: {errors[0].str()}")

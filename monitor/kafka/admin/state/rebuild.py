@@ -14,34 +14,19 @@ from monitor.join.batches import Order, RowBatch, SumBatch, records_of
 from monitor.judge.judge import ended, incident_record
 from monitor.judge.salvage import StepTotals, settle_waiting, shortfall
 from monitor.kafka.admin.registry import read_registry
+from monitor.kafka.admin.state import places
 from monitor.kafka.admin.state.losses import losses_either_way, losses_of_keeping, losses_of_relearning
 from monitor.kafka.admin.state.manifest import Progress
-from monitor.kafka.admin.state.places import (
-    ends_of,
-    offsets_since,
-    read_so_far,
-    records_before,
-    required_start,
-    trim,
-    unread_from_ms,
-)
+from monitor.kafka.admin.state.places import required_start, trim
 from monitor.kafka.admin.state.survey import Survey, survey
 from monitor.kafka.cluster import clients
 from monitor.kafka.cluster.offsets import Partition, offset_of, topic_ids
 from monitor.kafka.cluster.topics import ensure_topics, names
 from monitor.kafka.cluster.writer import Writer
 from monitor.kafka.runtime.agreement import differences, reading_settings, running_group
-from monitor.kafka.runtime.positions import Place
-from monitor.kafka.runtime.start import (
-    Origins,
-    Start,
-    check_finished,
-    first_start,
-    places_at,
-    write_start,
-)
+from monitor.kafka.runtime.positions import Places
+from monitor.kafka.runtime.start import Origins, Start, check_finished, first_start, places_at, write_start
 from monitor.records.fields import SIDES
-from monitor.report.drift import Incident
 from monitor.report.wording import plural
 from monitor.settings import Settings
 from monitor.storage import wire
@@ -100,7 +85,7 @@ def plan(settings: Settings, from_inputs: bool, progress: Progress) -> Plan:
             )
     resumes = _resumes(settings, found)
     for topic, offsets in resumes.items():
-        if passed := records_before(admin, topic, offsets):
+        if passed := places.records_before(admin, topic, offsets):
             notes.append(f"The first {plural(passed, 'record')} of {topic} count as read already.")
     return Plan(settings, shards, found, False, by_keeping + anyway, notes, resumes)
 
@@ -110,8 +95,9 @@ def carry_out(plan: Plan) -> None:
     _check_stopped(settings)
     if not found.is_current():
         raise CalmonError("a worker or another rebuild has run meanwhile, so nothing was changed: run it again")
-    start, writer = first_start(settings, found.admin, plan.shards, found.ids), _writer(settings)
-    for stream, incident in _open_incidents(found) if plan.relearns or found.has_lost_judge else ():
+    start = first_start(settings, found.admin, plan.shards, found.ids)
+    writer = _writer(settings)
+    for stream, incident in found.open_incidents() if plan.relearns or found.has_lost_judge else ():
         writer.send(topics.incidents, incident_record(stream, ended(incident, "rebuild", start.epoch)), stream.encode())
     if found.has_lost_calibrators:
         for key, value in found.judge.lost_calibrators(read_registry(settings, None), start.epoch):
@@ -132,7 +118,7 @@ def _resumes(settings: Settings, found: Survey) -> dict[str, list[int]]:
     old, resumes, admin = found.start, {}, found.admin
     is_known = "intake" in found.places and "calibrate" in found.places
     ids = topic_ids(settings, admin, [old.predictions, old.outcomes])
-    read = read_so_far(old, found.places, ids) if is_known else {}
+    read = places.read_so_far(old, found.places, ids) if is_known else {}
     reported_ms = to_epoch_ms(found.report.generated_at) if found.report.generated_at else 0
     for side in SIDES:
         topic, before = getattr(settings, side), getattr(old, side)
@@ -141,13 +127,13 @@ def _resumes(settings: Settings, found: Survey) -> dict[str, list[int]]:
         if topic == old.predictions and "calibrate" in found.places:
             resumes[topic] = _offsets(found.places["calibrate"], found)
         else:
-            times = unread_from_ms(settings, admin, {p: place for p, place in read.items() if p[0] == before})
-            resumes[topic] = offsets_since(admin, topic, times.get(before, reported_ms))
+            times = places.unread_from_ms(settings, admin, {p: place for p, place in read.items() if p[0] == before})
+            resumes[topic] = places.offsets_since(admin, topic, times.get(before, reported_ms))
     return resumes
 
 
-def _offsets(places: dict[Partition, Place], found: Survey) -> list[int]:
-    return [place.offset if place.is_in(found.ids[topic]) else 0 for (topic, _), place in places.items()]
+def _offsets(known: Places, found: Survey) -> list[int]:
+    return [place.offset if place.is_in(found.ids[topic]) else 0 for (topic, _), place in known.items()]
 
 
 def _finish(settings: Settings, start: Start) -> None:
@@ -160,28 +146,17 @@ def _check_stopped(settings: Settings) -> None:
         raise CalmonError(f"group {group} has members: stop every worker first, and allow a killed one 10 seconds")
 
 
-def _open_incidents(found: Survey) -> list[tuple[str, Incident]]:
-    if found.has_lost_judge:
-        return found.unended_incidents()
-    return [(name, opened) for name, stream in found.judge.streams.items() for opened in stream.tracker.open_incidents]
-
-
 def _relearning(plan: Plan, start: Start) -> Start:
     """As a first start, but that the output goes on where it stopped."""
     found, topics, origins = plan.found, names(plan.settings), dict(start.origins)
     emptied = (topics.rows, topics.join_changelog, topics.sums, topics.judge_changelog, topics.reports, topics.history)
-    ends = ends_of(found.admin, emptied)
+    ends = places.ends_of(found.admin, emptied)
     for stage, queue in (("join", topics.rows), ("judge", topics.sums)):
         origins[stage] = places_at(queue, [end for topic, _, end in ends if topic == queue], found.ids)
     origins["calibrate"] = served = _served(plan, start)
     live_from = _offsets(served, found)
-    return replace(
-        start,
-        origins=origins,
-        live_from=live_from,
-        promised_from=start.promised_from | {start.predictions: live_from},
-        trims=ends,
-    )
+    promised_from = start.promised_from | {start.predictions: live_from}
+    return replace(start, origins=origins, live_from=live_from, promised_from=promised_from, trims=ends)
 
 
 def _keeping(plan: Plan, start: Start, writer: Writer) -> Start:
@@ -224,16 +199,14 @@ def _keeping(plan: Plan, start: Start, writer: Writer) -> Start:
 
 def _requeue(found: Survey, origins: Origins, source: Partition, first: int, writer: Writer) -> None:
     """Write what can still be read of a damaged queue again at its end, and let its stage go on from there."""
-    is_rows = source[0] == names(found.settings).rows
-    places = origins["join" if is_rows else "judge"]
+    stage = "join" if source[0] == names(found.settings).rows else "judge"
     end = offset_of(found.admin, source, latest=True)
-    places[source] = places[source]._replace(topic_id=found.ids[source[0]], offset=end)
-    for record in found.unread(source, first, end, RowBatch) if is_rows else found.unread(source, first, end, SumBatch):
-        if record:
-            writer.send(source[0], wire.pack(record), partition=source[1])
+    origins[stage][source] = origins[stage][source]._replace(topic_id=found.ids[source[0]], offset=end)
+    for record in filter(None, found.unread(stage, source, first, end)):
+        writer.send(source[0], wire.pack(record), partition=source[1])
 
 
-def _served(plan: Plan, start: Start) -> dict[Partition, Place]:
+def _served(plan: Plan, start: Start) -> Places:
     """Where the output stopped. Where that is not known, as at a first start."""
     known = plan.found.places.get("calibrate", {})
     return {partition: known.get(partition, place) for partition, place in start.origins["calibrate"].items()}

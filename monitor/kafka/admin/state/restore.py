@@ -1,10 +1,8 @@
 """A backup into an empty deployment. The control record is written last, and no worker starts before that."""
 
-from collections.abc import Iterator
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 from confluent_kafka.admin import AdminClient
 from msgspec.structs import replace
@@ -12,7 +10,7 @@ from msgspec.structs import replace
 from monitor.errors import UsageError
 from monitor.join.batches import Order, SumBatch
 from monitor.kafka.admin.state.manifest import Manifest, Progress, Section, checked, section_name, sections
-from monitor.kafka.admin.state.places import ends_of, existing_start, offsets_since, records_before, trim
+from monitor.kafka.admin.state.places import Ends, ends_of, existing_start, offsets_since, records_before, trim
 from monitor.kafka.cluster import clients
 from monitor.kafka.cluster.offsets import offsets_of
 from monitor.kafka.cluster.tail import read_to_end
@@ -23,18 +21,13 @@ from monitor.kafka.runtime.start import Start, first_start, known_topic_ids, pla
 from monitor.records.fields import SIDES
 from monitor.settings import Settings
 from monitor.storage import wire
-from monitor.storage.archive import Archive, Copy
+from monitor.storage.archive import Archive
 
 _APPEND_ONLY = ("calibrators", "incidents")  # they cannot be emptied, or have readers of the user's own
 
 
-class Restored(NamedTuple):
-    manifest: Manifest
-    passed_over: dict[str, int]  # by input topic: how many of its records are taken to be in the backup already
-
-
-def restore(settings: Settings, path: Path, progress: Progress) -> Restored:
-    """Safe to run again if it is interrupted."""
+def restore(settings: Settings, path: Path, progress: Progress) -> tuple[Manifest, dict[str, int]]:
+    """Safe to run again if it is interrupted. Also returns how many records of each input count as in the backup."""
     with closing(Archive(path)) as archive:
         manifest, sizes = verify(archive, progress)
         if manifest.step_ms != settings.time.step:
@@ -61,8 +54,8 @@ def restore(settings: Settings, path: Path, progress: Progress) -> Restored:
         writer.finish()
 
     offsets = {getattr(settings, side): _resume_at(settings, admin, start, manifest, side) for side in SIDES}
-    write_start(settings, _resuming(settings, start, manifest, offsets, ends))
-    return Restored(manifest, {topic: records_before(admin, topic, offsets[topic]) for topic in offsets})
+    write_start(settings, _resumed(settings, start, manifest, offsets, ends))
+    return manifest, {topic: records_before(admin, topic, offsets[topic]) for topic in offsets}
 
 
 def verify(archive: Archive, progress: Progress) -> tuple[Manifest, dict[Section, int]]:
@@ -78,7 +71,7 @@ def verify(archive: Archive, progress: Progress) -> tuple[Manifest, dict[Section
 def _count_present(settings: Settings, archive: Archive, name: str) -> int:
     """How many of a section's records an interrupted restore has written. Others would renumber the calibrators."""
     topic, count = getattr(names(settings), name), 0
-    copies: Iterator[Copy] = archive.copies(section_name((name, 0)))
+    copies = archive.copies(section_name((name, 0)))
     for message in read_to_end(settings, topic):
         copy = next(copies, None)
         if copy is None or (copy.key, copy.value) != (message.key(), message.value()):
@@ -96,13 +89,7 @@ def _resume_at(settings: Settings, admin: AdminClient, start: Start, manifest: M
     return [manifest.inputs[side, number].offset if (side, number) in manifest.inputs else 0 for number in numbers]
 
 
-def _resuming(
-    settings: Settings,
-    start: Start,
-    manifest: Manifest,
-    offsets: dict[str, list[int]],
-    ends: list[tuple[str, int, int]],
-) -> Start:
+def _resumed(settings: Settings, start: Start, manifest: Manifest, offsets: dict[str, list[int]], ends: Ends) -> Start:
     topics, ids, predictions, outcomes = names(settings), start.topic_ids, settings.predictions, settings.outcomes
 
     def with_notes(queue: str, notes: list[str]) -> dict[tuple[str, int], Place]:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
-from typing import TypeVar
+from typing import Any
 
 import msgspec
 from confluent_kafka.admin import AdminClient
@@ -19,7 +19,7 @@ from monitor.join.shard import Shard
 from monitor.judge.judge import Judge
 from monitor.judge.salvage import from_published
 from monitor.kafka.admin.state.manifest import Progress
-from monitor.kafka.admin.state.places import ends_of, places_of
+from monitor.kafka.admin.state.places import Ends, ends_of, places_of
 from monitor.kafka.cluster.offsets import Partition, offset_of
 from monitor.kafka.cluster.tail import read_range, read_to_end
 from monitor.kafka.cluster.topics import STAGES, names
@@ -32,8 +32,6 @@ from monitor.report.drift import Incident
 from monitor.settings import Duration, Settings
 from monitor.storage import wire
 from monitor.storage.log import Replay
-
-Record = TypeVar("Record", RowBatch, SumBatch)
 
 
 @dataclass
@@ -53,7 +51,7 @@ class Survey:
     salvaged: list[SumBatch] = field(default_factory=list)  # from the published history, where the judge's log is lost
     report: Report = field(default_factory=lambda: Report(counts=Counts()))
     has_lost_calibrators: bool = False
-    ends: list[tuple[str, int, int]] = field(default_factory=list)  # of topics that any worker or command would add to
+    ends: Ends = field(default_factory=list)  # of topics that any worker or command would add to
     judge: Judge = field(init=False)  # with the sums that were on their way to it
 
     @property
@@ -73,17 +71,19 @@ class Survey:
                 return False
         return True
 
-    def unread(self, partition: Partition, first: int, end: int, kind: type[Record]) -> Iterator[Record | None]:
-        """None for a record that cannot be read."""
-        for messages in read_range(self.settings, partition, first, end):
-            for message in messages:
-                try:
-                    yield wire.unpack(message.value() or b"", kind)
-                except StoredDataError:
-                    yield None
+    def unread(self, stage: str, source: Partition, first: int, end: int) -> Iterator[Any]:
+        """The batches in the queue of the join or the judge, with None for each that cannot be read."""
+        for message in chain.from_iterable(read_range(self.settings, source, first, end)):
+            try:
+                yield wire.unpack(message.value() or b"", RowBatch if stage == "join" else SumBatch)
+            except StoredDataError:
+                yield None
 
-    def unended_incidents(self) -> list[tuple[str, Incident]]:
-        """By the incidents topic, where the judge cannot say."""
+    def open_incidents(self) -> list[tuple[str, Incident]]:
+        """Each with its stream. They come from the incidents topic where the judge cannot say."""
+        if not self.has_lost_judge:
+            streams = self.judge.streams
+            return [(name, opened) for name in streams for opened in streams[name].tracker.open_incidents]
         newest: dict[str, Incident] = {}
         for message in read_to_end(self.settings, names(self.settings).incidents):
             with suppress(msgspec.MsgspecError):
@@ -107,15 +107,14 @@ def survey(settings: Settings, admin: AdminClient, start: Start, shards: int, pr
             found.damage.append(f"the positions of stage {stage} are gone")
             found.has_lost_places = True
     if shards != start.shards:
-        found.damage.append(
-            f"topic {topics.rows} has gained partitions, so the waiting forecasts are in the wrong ones"
-        )
+        consequence = "the waiting forecasts are in the wrong ones"
+        found.damage.append(f"topic {topics.rows} has gained partitions, so {consequence}")
     for number in range(shards):
         progress("Reading the state", number, shards + 1)
         source, log = (topics.rows, number), (topics.join_changelog, number)
         shard = _load(found, "join", source, log, partial(Shard, settings, number), is_usable=shards == start.shards)
         found.waiting += [shard.waiting()] if shard else []
-        deque(_check_queue(found, "join", source, RowBatch), 0)
+        deque(_check_queue(found, "join", source), 0)
     _load_judge(found)
     return found
 
@@ -131,7 +130,7 @@ def _load_judge(found: Survey) -> None:
         with suppress(StoredDataError):
             found.salvaged = list(from_published(settings, found.report, reports.histories))
     found.judge = judge or new()
-    for sum_batch in chain(found.salvaged, _check_queue(found, "judge", source, SumBatch)):
+    for sum_batch in chain(found.salvaged, _check_queue(found, "judge", source)):
         if not sum_batch.order:
             found.judge.absorb(sum_batch, 0)
 
@@ -144,10 +143,10 @@ def _load(
     places, replay = found.places.setdefault(stage, {}), Replay(new)
     place = places.get(source)
     try:
-        for messages in read_range(found.settings, log, first, end) if is_usable else ():
-            for message in messages:
+        if is_usable:
+            for message in chain.from_iterable(read_range(found.settings, log, first, end)):
                 replay.take(message.key() or b"", message.value() or b"")
-        replay.check_reaches(int(place.note or 0) if place and is_usable else 0)
+            replay.check_reaches(int(place.note or 0) if place else 0)
     except StoredDataError as error:
         found.damage.append(f"{log[0]}[{log[1]}] cannot be restored: {error}")
         is_usable = False
@@ -164,13 +163,13 @@ def _load(
     return replay.state
 
 
-def _check_queue(found: Survey, stage: str, source: Partition, kind: type[Record]) -> Iterator[Record]:
+def _check_queue(found: Survey, stage: str, source: Partition) -> Iterator[Any]:
     """The readable records that wait for a stage."""
     place, earliest = found.places[stage][source], offset_of(found.admin, source, latest=False)
     end = offset_of(found.admin, source, latest=True)
     is_whole = place.is_in(found.ids[source[0]]) and earliest <= place.offset <= end
     first = max(place.offset, earliest) if place.is_in(found.ids[source[0]]) else earliest
-    for record in found.unread(source, first, end, kind):
+    for record in found.unread(stage, source, first, end):
         if record is None:
             is_whole = False
         else:
