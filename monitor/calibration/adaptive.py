@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from itertools import pairwise
+from math import log
 
 import numpy as np
 from msgspec import Struct
@@ -13,10 +14,10 @@ from monitor.calibration.likelihood import (
     INNER_KNOTS,
     SIZE,
     TERMS,
-    Likelihood,
     about_raw,
     level_and_tilt,
     quadratics,
+    terms_of,
     without_shocks,
 )
 from monitor.calibration.pairs import Pairs
@@ -38,7 +39,7 @@ class AdaptiveState(Struct, tag="adaptive", array_like=True):
     recent: Floats = stored(default_factory=lambda: np.zeros((0, 2, 2)))  # `level_and_tilt` of the newest steps
     shocks: Floats = stored(default_factory=lambda: np.zeros(2))  # the variance that they add to the level and the tilt
     allowed_for: Floats = stored(default_factory=lambda: np.zeros(2))  # the most that those have been
-    firmness: float = 0.0  # about how many steps it would take to move the candidate half way
+    doubt: float = 1.0  # about the variance of the candidate's level, in logits
     logits: Floats = stored(default_factory=KNOTS.copy)
     candidate: Curve | None = None
     fitted_on: tuple[int, int] = (0, 0)  # steps [start, stop)
@@ -56,10 +57,11 @@ class Adaptive:
     steps before its start were predicted, times the evidence of the steps since. The candidate is the weighted mean of
     the hypotheses' corrections. "Calibrated" is one of the families, so a calibrated stream is left alone.
 
-    A refit is costly, so steps wait until their chi-square in level and tilt, times their number, reaches `refit_move`
-    times the candidate's firmness. The left side over the firmness is about the square of how far they would move the
-    candidate, in its own standard errors. No step waits for more than `longest_wait` others.
+    A refit is costly, so steps wait until they would move the candidate: until their chi-square in level and tilt,
+    times their *sway*, reaches `refit_move`. The sway is their information times the candidate's variance, plus the
+    chance of a change among them. At most `longest_wait` steps wait.
 
+    prior_pairs: see `terms_of`.
     change_chance: of a change at each step, beforehand.
     periods: how many starting points are kept.
     young_steps: until then the size of shocks is still being found out, and the steps before are discounted for it.
@@ -78,14 +80,12 @@ class Adaptive:
     state: AdaptiveState = field(default_factory=AdaptiveState)
     families: Families = Families()
     shocks: Shocks = Shocks()
-    likelihood: Likelihood = Likelihood()
-    change_chance: float = 1 / 400
-    periods: int = 8
-    refit_move: float = 0.2
+    prior_pairs: float = 5.0
+    change_chance: float = 1 / 500
+    periods: int = 5
+    refit_move: float = 0.25
     longest_wait: int = 32
-    longest_gap: int = 30
     young_steps: int = 60
-    merge_power: float = 0.25
     tail_pulls: tuple[float, float] = (1.5, 3.5)
 
     def may_promote(self, step: int) -> bool:
@@ -95,10 +95,11 @@ class Adaptive:
         state = self.state
         waiting = len(state.steps)
         pairs = pairs[: self.longest_wait - waiting]
-        terms = np.concatenate((state.terms, self.likelihood.terms(pairs, state.logits)))
+        terms = np.concatenate((state.terms, terms_of(pairs, state.logits, self.prior_pairs)))
         along = level_and_tilt(terms)
         running = (along / (1 + along[:, 1:] * state.shocks)).cumsum(axis=0)
-        has_moved = _chi_square(running) * np.arange(1, len(terms) + 1) >= self.refit_move * state.firmness
+        sway = running[:, 1, 0] * state.doubt + self.change_chance * np.arange(1, len(terms) + 1)
+        has_moved = _chi_square(running) * sway >= (self.refit_move if state.candidate else 0)
         has_moved[self.longest_wait - 1 :] = True
         has_moved[:waiting] = False
         size = int(has_moved.argmax()) + 1 if has_moved.any() else len(terms)
@@ -119,9 +120,8 @@ class Adaptive:
         information, scores = without_shocks(*quadratics(np.add.reduceat(terms, firsts)), state.shocks / lengths)
 
         stop = state.steps[-1] + 1
-        elapsed = max(len(terms), min(stop - state.fitted_on[1], len(terms) + self.longest_gap - 1))
-        prior = self.families.after_a_change * (self.change_chance * elapsed / len(firsts))
-        log_odds = np.log([prior if state.starts else self.families.at_first] * len(firsts))
+        prior = np.multiply(self.families.after_a_change, self.change_chance * len(terms) / len(firsts))
+        log_odds = np.log(np.array([prior if state.starts else self.families.at_first] * len(firsts)))
         if len(firsts) > 1:  # the steps before the later start were predicted about as well as the candidate did it
             correction = state.logits[1:-1] - INNER_KNOTS
             log_odds[1] += (scores[0] - information[0] @ correction / 2) @ correction
@@ -155,13 +155,15 @@ class Adaptive:
         log_belief -= np.logaddexp.reduce(log_belief, axis=None)
         belief = np.exp(log_belief)
         by_period = belief.sum(axis=1)
-        ages = np.maximum(stop - np.array(state.starts), 1)
         state.logits = self._monotone(INNER_KNOTS + belief.ravel() @ corrections.reshape(-1, SIZE), traffic)
         state.candidate = Curve.of_logits(state.logits)
         state.fitted_on = state.starts[int(by_period.argmax())], stop
-        state.firmness = 1 / float((by_period - belief[:, CALIBRATED]) @ (1 / ages) + 1e-9)
+        precisions = state.information.sum(axis=(1, 2)) + self.families.level_sd**-2
+        state.doubt = float((by_period - belief[:, CALIBRATED]) @ (1 / precisions))
 
-        kept = self._merge_periods(np.log(ages).tolist(), by_period.tolist(), log_belief)
+        kept = self._merge_periods(
+            [log(max(stop - start, 1)) for start in state.starts], by_period.tolist(), log_belief
+        )
         state.starts = [state.starts[period] for period in kept]
         state.information = state.information.take(kept, 0)
         state.scores = state.scores.take(kept, 0)
@@ -184,7 +186,7 @@ class Adaptive:
 
         def cost(neighbours: tuple[int, int]) -> float:
             older, newer = neighbours
-            return float((log_ages[older] - log_ages[newer]) * min(beliefs[older], beliefs[newer]) ** self.merge_power)
+            return (log_ages[older] - log_ages[newer]) * min(beliefs[older], beliefs[newer])
 
         while len(kept) > self.periods:
             dropped, heir = sorted(min(pairwise(kept), key=cost), key=beliefs.__getitem__)

@@ -7,8 +7,6 @@ from monitor.arrays import Floats
 from monitor.calibration.table import Curve
 
 MONTH_STEPS, MONTHS = 30, 3
-# In logits, root mean square: about 0.7 points of probability in every month, and 4 in all.
-_EACH_MONTH, _IN_ALL = 0.035, 0.2
 
 
 class Creep(Struct, array_like=True):
@@ -21,8 +19,11 @@ class Creep(Struct, array_like=True):
                 self.due = step + MONTH_STEPS
                 self.curves = [*self.curves[-MONTHS:], served]
 
-    def pull(self, n: Floats, p: Floats) -> tuple[float, float] | None:
-        """If it is creeping on these forecasts: the root mean square correction three months ago, and now."""
+    def pull(self, n: Floats, p: Floats, each_month: float = 0.035, in_all: float = 0.2) -> tuple[float, float] | None:
+        """If it is creeping on these forecasts: the root mean square correction three months ago, and now.
+
+        It must have grown by these many logits, which are about 0.7 and 4 points of probability.
+        """
         if len(self.curves) <= MONTHS or not n.sum():
             return None
         weights = n / n.sum()
@@ -33,5 +34,5 @@ class Creep(Struct, array_like=True):
         along = corrections @ (weights * corrections[-1]) / size
         served = p + corrections[-1]
         in_logits = along / np.sqrt(weights @ (served * (1 - served)) ** 2)
-        is_creeping = (np.diff(in_logits) > _EACH_MONTH).all() and in_logits[-1] - max(in_logits[0], 0) > _IN_ALL
+        is_creeping = (np.diff(in_logits) > each_month).all() and in_logits[-1] - max(in_logits[0], 0) > in_all
         return (max(0.0, float(along[0])), float(size)) if is_creeping else None

@@ -5,78 +5,87 @@ from functools import cached_property
 
 import numpy as np
 
-from monitor.arrays import Floats
-from monitor.calibration.likelihood import INNER_KNOTS, SIZE
+from monitor.arrays import Array, Floats
+from monitor.calibration.likelihood import INNER_KNOTS, LINE
 
-FAMILIES = 6
-CALIBRATED = 0  # the first of them
-_LINE = np.array([np.ones(SIZE), INNER_KNOTS])
-_LINE_PRODUCTS = np.kron(_LINE, _LINE)
+FAMILIES = 5  # calibrated, a wrong level, a wrong temperature, weakened resolution, and any smooth curve
+CALIBRATED = 0
+_LINE_PRODUCTS = np.kron(LINE, LINE)
 
 
 @dataclass(frozen=True)
 class Families:
-    first: tuple[float, ...] = (0.5, 0.1, 0.12, 0.1, 0.03, 0.15)
-    later: tuple[float, ...] = (0.2, 0.22, 0.22, 0.1, 0.1, 0.16)
+    """A simple fault is learned from fewer pairs than a general curve, so each has a family of its own.
+
+    at_first, after_a_change: the chance of each family.
+    temperature_mean: the change of slope about p = 0.5. Overconfidence is the commoner fault.
+    weakened_mean: the change of slope about the mean forecast.
+    wiggle_sd, wiggle_logits: the size and length of a Matérn 3/2 process, which the curve adds to any line.
+    sure_logit, sure_sd: beyond 94%, stated confidence often means nothing more, so the curve's slope is freer there.
+
+    >>> information = 100 * np.eye(SIZE)[None]
+    >>> evidence, corrections = Families().fit(information, information @ np.full(SIZE, 0.5), centre=0)
+    >>> int(evidence.argmax()), corrections[0, 1, :3].round(2).tolist()  # a wrong level
+    (1, [0.5, 0.5, 0.5])
+    """
+
+    at_first: tuple[float, ...] = (0.5, 0.1, 0.12, 0.03, 0.25)
+    after_a_change: tuple[float, ...] = (0.2, 0.22, 0.22, 0.1, 0.26)
     level_sd: float = 0.45
     slope_sd: float = 0.3
     temperature_mean: float = -0.25
     weakened_mean: float = -0.7
-    weakened_sd: float = 0.35
-    weakened_level: float = 0.225
     wiggle_sd: float = 0.35
-    wiggle_length: float = 1.2
+    wiggle_logits: float = 1.2
     sure_logit: float = 2.75
     sure_sd: float = 0.6
 
-    @cached_property
-    def at_first(self) -> Floats:
-        return np.array(self.first)
-
-    @cached_property
-    def after_a_change(self) -> Floats:
-        return np.array(self.later)
-
-    @cached_property
-    def _curve(self) -> tuple[Floats, float]:
-        distance = np.abs(INNER_KNOTS[:, None] - INNER_KNOTS) * np.sqrt(3) / self.wiggle_length
-        tails = np.maximum(np.array([INNER_KNOTS, -INNER_KNOTS]) - self.sure_logit, 0)
-        lines = np.array([self.level_sd * _LINE[0], self.slope_sd * INNER_KNOTS, *(self.sure_sd * tails)])
-        covariance = lines.T @ lines + self.wiggle_sd**2 * (1 + distance) * np.exp(-distance)
-        return np.linalg.inv(covariance), float(np.linalg.slogdet(covariance)[1]) / 2
-
-    def fit(self, information: Floats, scores: Floats, centre: float) -> tuple[Floats, Floats]:
-        line_evidence, lines = self._fit_lines(information, scores, centre)
-        prior_precision, prior_scale = self._curve
-        precision = information + prior_precision
-        curves = np.linalg.solve(precision, scores[:, :, None])[:, :, 0]
-        log_scale = np.log(np.linalg.cholesky(precision).diagonal(axis1=1, axis2=2)).sum(axis=1) + prior_scale
-        curve_evidence = (curves * scores).sum(axis=1) / 2 - log_scale
-        evidence = np.concatenate((line_evidence, curve_evidence[:, None]), axis=1)
-        return evidence, np.concatenate((lines, curves[:, None]), axis=1)
-
-    def _fit_lines(self, information: Floats, scores: Floats, centre: float) -> tuple[Floats, Floats]:
-        def about(slope: float) -> tuple[float, float]:
-            return -centre * slope, slope
-
-        families = np.array(
+    def lines(self, centre: float) -> Floats:
+        """All families but the last: a mean and two terms that have standard normal weights, each as (level, slope)."""
+        weakened = [(-centre * slope, slope) for slope in (self.weakened_mean, self.slope_sd)]
+        return np.array(
             [
                 [(0, 0), (0, 0), (0, 0)],
                 [(0, 0), (self.level_sd, 0), (0, 0)],
                 [(0, self.temperature_mean), (0, self.slope_sd), (0, 0)],
-                [(0, 0), (self.level_sd, 0), about(self.slope_sd)],
-                [about(self.weakened_mean), about(self.weakened_sd), (self.weakened_level, 0)],
+                [*weakened, (self.level_sd / 2, 0)],
             ]
         )
-        terms = families.transpose(1, 0, 2)
-        # Laid out so that each product is one matrix multiplication, and not one for each period and family.
-        products = (terms[:, None, :, :, None] * terms[:, :, None]).reshape(-1, 4)
-        by_line = _LINE_PRODUCTS @ information.reshape(len(scores), -1).T
-        h = (products @ by_line).reshape(3, 3, len(families), -1)
-        at_mean, first, second = terms @ (_LINE @ scores.T)
-        first, second, first_h, second_h = first - h[0, 1], second - h[0, 2], 1 + h[1, 1], 1 + h[2, 2]
-        determinant = first_h * second_h - h[1, 2] ** 2
-        u, v = (second_h * first - h[1, 2] * second) / determinant, (first_h * second - h[1, 2] * first) / determinant
-        evidence = at_mean + (u * first + v * second - h[0, 0] - np.log(determinant)) / 2
-        lines = terms[0] + u.T[..., None] * terms[1] + v.T[..., None] * terms[2]
-        return evidence.T, (lines.reshape(-1, 2) @ _LINE).reshape(len(scores), len(families), -1)
+
+    @cached_property
+    def curve_covariance(self) -> Floats:
+        distance = np.abs(INNER_KNOTS[:, None] - INNER_KNOTS) * np.sqrt(3) / self.wiggle_logits
+        tails = np.maximum(np.array([INNER_KNOTS, -INNER_KNOTS]) - self.sure_logit, 0)
+        terms = np.vstack((LINE * [[self.level_sd], [self.slope_sd]], self.sure_sd * tails))
+        covariance: Floats = terms.T @ terms + self.wiggle_sd**2 * (1 + distance) * np.exp(-distance)
+        return covariance
+
+    @cached_property
+    def _curve_precision(self) -> tuple[Array, float]:
+        """With its log determinant."""
+        return np.linalg.inv(self.curve_covariance), -float(np.linalg.slogdet(self.curve_covariance)[1])
+
+    def fit(self, information: Floats, scores: Floats, centre: float) -> tuple[Floats, Floats]:
+        """For each quadratic and family: the log evidence against "calibrated", and the posterior mean correction.
+
+        For a prior of precision P about 0, the mean is `m = (information + P)⁻¹ scores`, and the log evidence is
+        `(scores·m + log det P - log det (information + P)) / 2`. `centre` is the mean raw logit.
+        """
+        line_evidence, lines = self._fit_lines(information, scores, centre)
+        prior_precision, prior_log_det = self._curve_precision
+        precision = information + prior_precision
+        curves = np.linalg.solve(precision, scores[:, :, None]).mT
+        curve_evidence = (np.vecdot(curves[:, 0], scores) + prior_log_det - np.linalg.slogdet(precision)[1]) / 2
+        return np.concatenate((line_evidence, curve_evidence[:, None]), axis=1), np.concatenate((lines, curves), axis=1)
+
+    def _fit_lines(self, information: Floats, scores: Floats, centre: float) -> tuple[Floats, Floats]:
+        """The same, for the two weights of each family of lines."""
+        terms = self.lines(centre)
+        along_line = (information.reshape(len(scores), -1) @ _LINE_PRODUCTS.T).reshape(-1, 1, 2, 2)
+        products = terms @ along_line @ terms.mT  # (quadratics, families, 3, 3)
+        pulls = (terms @ (scores @ LINE.T)[:, None, :, None])[..., 0]
+        precision = products[..., 1:, 1:] + np.eye(2)
+        pull = pulls[..., 1:] - products[..., 0, 1:]
+        weights = np.linalg.solve(precision, pull[..., None])
+        gain = np.vecdot(weights[..., 0], pull) - products[..., 0, 0] - np.linalg.slogdet(precision)[1]
+        return pulls[..., 0] + gain / 2, (terms[:, 0] + (weights * terms[:, 1:]).sum(axis=-2)) @ LINE

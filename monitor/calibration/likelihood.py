@@ -4,8 +4,6 @@ The correction `c` has a value at each of INNER_KNOTS, and is linear between the
 is the sum of its steps'. A step's *terms* are its scores, and the three diagonals of its information.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from monitor.arrays import Floats
@@ -22,41 +20,31 @@ _HATS = np.array([np.interp(_BIN_LOGITS, INNER_KNOTS, knot) for knot in np.eye(S
 _HAT_PRODUCTS = np.hstack((_HATS**2, _HATS[:, 1:] * _HATS[:, :-1]))
 _PLACES = np.diag(np.arange(SIZE) + 1) + sum(np.diag(np.arange(SIZE - 1) + SIZE + 1, side) for side in (1, -1))
 _AS_MATRIX = (_PLACES.ravel() == np.arange(1, 2 * SIZE)[:, None]).astype(np.float64)  # from the diagonals
-_LINE = np.array([np.ones(SIZE), INNER_KNOTS])
+LINE = np.array([np.ones(SIZE), INNER_KNOTS])  # a correction of level 1, and one of slope 1
 _ALONG_LINE = np.block(
-    [[_LINE.T, np.zeros((SIZE, 4))], [np.zeros((2 * SIZE - 1, 2)), _AS_MATRIX @ np.kron(_LINE, _LINE).T]]
+    [[LINE.T, np.zeros((SIZE, 4))], [np.zeros((2 * SIZE - 1, 2)), _AS_MATRIX @ np.kron(LINE, LINE).T]]
 )
 
 
-@dataclass(frozen=True)
-class Likelihood:
-    """Makes terms that have the true gradient at a table, and the mean curvature from there towards the outcomes.
+def terms_of(pairs: Pairs, logits: Floats, prior_pairs: float) -> Floats:
+    """(steps, TERMS), for a correction to the table that has these logits at KNOTS.
 
-    prior_pairs: how many pairs in a bin outweigh the table, in choosing how far towards the outcomes to go.
-    farthest_pull: in logits. One wrong "certain" forecast asks for no more than this.
+    The gradient is the true one. The curvature is the mean from the table towards each bin's outcomes, which
+    `prior_pairs` in that bin would take half way: at the table alone it vanishes where forecasts are near certain.
 
     >>> pairs = Pairs.of_sums(np.array([0]), np.array([96]), np.array([[100.0], [60.0], [50.0], [100.0]]))
-    >>> level_and_tilt(Likelihood().terms(pairs, KNOTS))[0, :, 0].round().tolist()  # 10 too many, 100 × 0.5 × 0.5
+    >>> level_and_tilt(terms_of(pairs, KNOTS, 5))[0, :, 0].round().tolist()  # 10 too many, and 100 × 0.5 × 0.5
     [10.0, 25.0]
     """
-
-    prior_pairs: float = 5.0
-    farthest_pull: float = 8.0
-    most_information: float = 4000
-
-    def terms(self, pairs: Pairs, logits: Floats) -> Floats:
-        """(steps, TERMS), for a correction to the table that has these logits at KNOTS."""
-        expected = np.interp(logit(pairs.p), KNOTS, logits)
-        q = sigmoid(expected)
-        residuals = pairs.positives - pairs.n * q
-        seen = q + residuals / (pairs.n + self.prior_pairs)
-        distance = np.log((seen + 1e-300) / (1 - seen + 1e-300)) - expected
-        per_pair = np.divide(seen - q, distance, out=q * (1 - q), where=np.abs(distance) > 1e-4)
-        curvature = np.maximum(pairs.n * per_pair, np.abs(residuals) / self.farthest_pull)
-        dense = np.zeros((2, len(pairs), BINS))
-        dense[:, pairs.for_each_row(np.arange(len(pairs))), pairs.bins] = residuals, curvature
-        dense *= np.minimum(1, self.most_information / dense[1].sum(axis=1, keepdims=True))
-        return np.concatenate((dense[0] @ _HATS, dense[1] @ _HAT_PRODUCTS), axis=1)
+    expected = np.interp(logit(pairs.p), KNOTS, logits)
+    q = sigmoid(expected)
+    residuals = pairs.positives - pairs.n * q
+    seen = q + residuals / (pairs.n + prior_pairs)
+    distance = np.log((seen + 1e-300) / (1 - seen + 1e-300)) - expected
+    curvature = pairs.n * np.divide(seen - q, distance, out=q * (1 - q), where=np.abs(distance) > 1e-4)
+    dense = np.zeros((2, len(pairs), BINS))
+    dense[:, pairs.for_each_row(np.arange(len(pairs))), pairs.bins] = residuals, curvature
+    return np.concatenate((dense[0] @ _HATS, dense[1] @ _HAT_PRODUCTS), axis=1)
 
 
 def about_raw(terms: Floats, logits: Floats) -> Floats:
@@ -83,7 +71,7 @@ def without_shocks(information: Floats, scores: Floats, variances: Floats) -> tu
     """Integrate out a normal shock to each quadratic's level and one to its tilt, of (quadratics, 2) variances."""
     by_knot = information.sum(axis=1)
     centre = by_knot @ INNER_KNOTS / (by_knot.sum(axis=1) + 1e-12)
-    directions = _LINE - centre[:, None, None] * _LINE[0] * np.array([[0], [1]])  # they are orthogonal
+    directions = LINE - centre[:, None, None] * LINE[0] * np.array([[0], [1]])  # they are orthogonal
     overlap = directions @ information
     explained = (overlap * (variances / (1 + variances * np.vecdot(overlap, directions)))[:, :, None]).mT
     return information - explained @ overlap, scores - (explained @ (directions @ scores[:, :, None]))[:, :, 0]

@@ -6,7 +6,7 @@ import numpy as np
 
 from monitor.calibration.audit_log import promotions
 from monitor.calibration.creep import Creep
-from monitor.calibration.member import IMPROBABLE_RUN, LEAST_COVERAGE, Member
+from monitor.calibration.member import Member, MemberRules
 from monitor.calibration.pairs import Pairs
 from monitor.calibration.refit import Refit
 from monitor.calibration.registry import PoolLog, Registry
@@ -23,8 +23,6 @@ from monitor.sums.history import History
 from monitor.sums.periods import WINDOW_STEPS
 
 _SHOWN_RAW = np.r_[0, 0.01, 0.025, np.arange(1, 20) / 20, 0.975, 0.99, 1]
-# Resolution has collapsed where the slope is surely below the first figure, and not surely above the second.
-_COLLAPSED_SLOPE, _USEFUL_SLOPE, _SLOPE_ERRORS = 0.4, 0.1, 2.5
 
 
 class Standing(NamedTuple):
@@ -82,8 +80,8 @@ def _status(
         return "Automatic refits are off (calibration.method)."
     if "one_class" in codes:
         return "Not learning: one class of outcome is missing."
-    if standing.member.has_low_coverage:
-        return f"Not learning: under {LEAST_COVERAGE:.0%} of forecasts get an outcome."
+    if MemberRules().has_low_coverage(standing.member):
+        return f"Not learning: under {MemberRules.least_coverage:.0%} of forecasts get an outcome."
     if stream in log.exempt:
         return "Served raw: its pool's calibrator would make it worse."
     if settings.approval == "manual" and log.awaiting_approval:
@@ -105,7 +103,7 @@ def _one_class(history: History) -> Notice | None:
     _, sums = history.by_step()
     recent = np.flatnonzero(sums["n"])[-WINDOW_STEPS:]
     n, positives, surprise = (float(sums[name][recent].sum()) for name in ("n", "positives", "log_loss"))
-    if NOTHING < positives < n - NOTHING or min(n, surprise) / repetition(history) < IMPROBABLE_RUN:
+    if NOTHING < positives < n - NOTHING or min(n, surprise) / repetition(history) < MemberRules.improbable_run:
         return None
     seen = int(positives > n / 2)
     message = (
@@ -116,23 +114,25 @@ def _one_class(history: History) -> Notice | None:
 
 
 def _one_class_missing(member: Member) -> Notice | None:
-    if member.missing_class is None or not member.is_surely_off:
+    missing_class = MemberRules().missing_class(member)
+    if missing_class is None or member.surplus**2 <= 2 * member.resolved:  # about four errors of the discounted sum
         return None
     message = (
-        f"The outcomes that are missing look like {member.missing_class}s, and would account for the miscalibration, "
+        f"The outcomes that are missing look like {missing_class}s, and would account for the miscalibration, "
         "so no calibrator is learned. Report them, or set join.missing_outcome and join.horizon."
     )
     return Notice("one_class", message)
 
 
-def _resolution_lost(window: Pairs) -> Notice | None:
+def _resolution_lost(window: Pairs, collapsed: float = 0.4, useful: float = 0.1, errors: float = 2.5) -> Notice | None:
+    """Where the slope is surely below `collapsed`, and not surely further from zero than `useful`."""
     inner = (window.bins > 0) & (window.bins < BINS - 1)
     n, positives = window.n[inner], window.positives[inner]
     if window.n[inner].sum() < 0.9 * window.n.sum() or why_no_line(n, positives, Runs([len(n)]))[0]:
         return None  # forecasts of exactly 0 and 1 are outside the slope, and may hold the resolution
     (_, (slope,)), covariance = fit_lines(n, positives, logit(window.p[inner]), Runs([len(n)]))
-    margin = _SLOPE_ERRORS * np.sqrt(covariance[1, 1, 0])
-    if slope + margin > _COLLAPSED_SLOPE or slope - margin > _USEFUL_SLOPE or slope + margin < -_USEFUL_SLOPE:
+    margin = errors * np.sqrt(covariance[1, 1, 0])
+    if slope + margin > collapsed or abs(slope) - margin > useful:
         return None
     message = (
         f"The forecasts no longer tell outcomes apart (slope {slope:.2f}). Recalibration cannot help: at best it "

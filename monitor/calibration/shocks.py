@@ -12,17 +12,14 @@ import numpy as np
 from monitor.arrays import Floats
 from monitor.stats import noise
 
-_SPREAD_PER_MEDIAN = 1.5  # a normal variable's standard deviation, over the median of its size
-
 
 @dataclass(frozen=True)
 class Shocks:
-    """The model of `stats.noise`, applied to the steps' offsets in logits once lasting changes are taken out.
+    """The model of `stats.noise`, applied to the steps' offsets in logits less their trend.
 
     steps: how many of the newest steps it is given.
-    jump_errors: a difference between two steps counts as a shock only up to this many of its usual size.
     trend_steps: the mean of so many steps on each side is a trend, not a shock.
-    usual_logits: the prior for the size of a shock falls by a factor e with each of these.
+    usual_logits: the prior for a shock of size s is in proportion to `√s · exp(-s / usual_logits)`.
     caution: the order of the mean over the models. At 0 it would be geometric, and at 1 plain.
 
     >>> offsets = np.random.default_rng(0).normal(0, [0.1, 0.32], (200, 2))  # sampling alone gives the first
@@ -31,19 +28,16 @@ class Shocks:
     """
 
     steps: int = 200
-    jump_errors: float = 3.0
     trend_steps: int = 25
-    usual_logits: float = 0.3
+    usual_logits: float = 0.2
     caution: float = 0.75
-    size_power: float = 0.5
-    horizon: int = 60
 
     def variance(self, offsets: Floats, information: Floats) -> Floats:
         """What shocks add to the variance of a mean of many steps, times their number, from (steps, series)."""
-        scores = self._without_changes(offsets, information) / np.sqrt(1 / information + noise.STEP_NOISE**2)
+        scores = self._without_trend(offsets, information) / np.sqrt(1 / information + noise.STEP_NOISE**2)
         unit = len(scores) / information.sum(axis=0) + noise.STEP_NOISE**2  # the variance of a shock of strength 1
         sizes = np.sqrt(unit[:, None] * noise.STRENGTH[1:])
-        prior = sizes**self.size_power * np.exp((sizes.min(axis=1, keepdims=True) - sizes) / self.usual_logits)
+        prior = np.sqrt(sizes) * np.exp((sizes.min(axis=1, keepdims=True) - sizes) / self.usual_logits)
         logs = noise.log_likelihood(noise.running_energy(scores), np.array([[0, len(scores)]]))
         belief = np.exp(logs - logs.max(axis=1, keepdims=True)) + 1e-100
         belief[:, 1:] *= prior / prior.sum(axis=1, keepdims=True)  # even odds on no shocks, the first model
@@ -53,16 +47,9 @@ class Shocks:
 
     @cached_property
     def _inflations(self) -> Floats:
-        return (1 + noise.shock_variance(np.array(self.horizon))) ** self.caution
+        return (1 + noise.shock_variance(np.array(2 * self.trend_steps))) ** self.caution
 
-    def _without_changes(self, offsets: Floats, information: Floats) -> Floats:
-        jumps = offsets[1:] - offsets[:-1]
-        usual = np.sqrt(1 / information[1:] + 1 / information[:-1])
-        if len(jumps) > 2:
-            usual = np.maximum(usual, _SPREAD_PER_MEDIAN * np.sort(np.abs(jumps), axis=0)[(len(jumps) - 1) // 2])
-        limit = self.jump_errors * usual
-        offsets = offsets.copy()
-        offsets[1:] -= (jumps - np.minimum(np.maximum(jumps, -limit), limit)).cumsum(axis=0)
+    def _without_trend(self, offsets: Floats, information: Floats) -> Floats:
         running = np.zeros((len(offsets) + 1, 2, offsets.shape[1]))
         running[1:, 0] = offsets * information
         running[1:, 1] = information

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from monitor.arrays import Floats, Ints, Mask
-from monitor.calibration.member import Member
+from monitor.calibration.member import Member, MemberRules
 from monitor.calibration.pairs import Pairs
 from monitor.drift.ripeness import NEVER, Ripeness
 from monitor.sums.arrivals import Arrivals
@@ -57,7 +57,7 @@ def _has_more(source: Source, moments_ms: Ints) -> Mask:
     return steps.searchsorted(source.settled, "right") < steps.searchsorted(moments_ms / source.history.step_ms)
 
 
-def read(source: Source, member: Member, frontier: Ints) -> Pairs | None:
+def read(source: Source, member: Member, frontier: Ints, rules: MemberRules) -> Pairs | None:
     """The unread steps that are fit to learn from, each as it stood when the pool came to it.
 
     `frontier` never falls. It has the pool's newest step before the first moment, and then after each moment.
@@ -96,7 +96,7 @@ def read(source: Source, member: Member, frontier: Ints) -> Pairs | None:
         missing_positives += _missing_positives(history, steps)
     weights = effective_share(totals["n"], totals["squared_weight"]) / source.design_effect
     rows = np.array([*by_step, totals["emitted"], missing_positives, weights]).T[is_wanted]
-    is_wanted[is_wanted] = [member.admit(*row) for row in rows.tolist()]
+    is_wanted[is_wanted] = [rules.admit(member, *row) for row in rows.tolist()]
 
     pairs = Pairs.of_sums(step, bins, np.vstack((sums * (weights * is_wanted)[place], n)))
     pairs.steps = np.maximum(pairs.steps, frontier[limits.searchsorted(pairs.steps)] + 1)

@@ -10,7 +10,7 @@ from monitor.arrays import Ints
 from monitor.calibration.classic import WEEK_STEPS
 from monitor.calibration.creep import Creep
 from monitor.calibration.gate import flips
-from monitor.calibration.member import Member, update_exemptions
+from monitor.calibration.member import Member, MemberRules
 from monitor.calibration.pairs import Pairs
 from monitor.calibration.pool_residuals import PoolResiduals
 from monitor.calibration.refit import Choice, Refit, RefitState
@@ -30,7 +30,7 @@ Members = Mapping[str, tuple[History, Ripeness]]
 
 # Late pairs are worth a replay once they are this many, and this share of the window's pairs.
 LATE_PAIRS, LATE_SHARE = 20, 0.25
-_FEWEST_STEPS_AHEAD = 16  # offered to the learner at once. It takes those up to its next refit; the rest is work lost
+_STEPS_AT_ONCE = 32  # offered to the learner, which takes those up to its next refit
 
 
 class TrainerState(Struct):
@@ -54,6 +54,7 @@ class Trainer:
         self._settings = settings.calibration
         self._step_ms = int(settings.time.step)
         self._automatic = self._settings.approval == "automatic"
+        self._rules = MemberRules()
         self._peers: PoolResiduals | None = None
         self._peers_key = (0, 0)
         method = self._settings.method
@@ -93,7 +94,9 @@ class Trainer:
             return []
         self._follow_operator(log)
         state.members = {stream: state.members.get(stream) or Member() for stream in sources}
-        parts = [(member, read(sources[stream], member, frontier)) for stream, member in state.members.items()]
+        parts = [
+            (member, read(sources[stream], member, frontier, self._rules)) for stream, member in state.members.items()
+        ]
         lessons = [(member, pairs) for member, pairs in parts if pairs]
         self.replayed_steps = sum(len(pairs) for _, pairs in lessons) if is_replay else 0
         state.learned = int(frontier[-1])
@@ -156,13 +159,12 @@ class Trainer:
         [(member, pairs)] = lessons
         member.exempt = False
         moments = frontier.searchsorted(pairs.steps)
-        done = taken = 0
+        done = 0
         while done < len(pairs):
-            stop = done + _FEWEST_STEPS_AHEAD + taken
+            stop = done + _STEPS_AT_ONCE
             if self._has_news:
                 stop = min(stop, int(moments.searchsorted(moments[done], "right")))
-            taken = self._advance(pairs[done:stop], promote)
-            done += taken
+            done += self._advance(pairs[done:stop], promote)
             if done == len(pairs) or moments[done] > moments[done - 1]:
                 yield int(moments[done - 1])
 
@@ -180,8 +182,8 @@ class Trainer:
                 forecasts = np.array([parts.p, learned.candidate.table().apply(parts.p)])
                 raw_losses, losses = parts.losses(forecasts, learned.shock_variance)
                 for member, gain in zip(owners, (raw_losses - losses).tolist(), strict=True):
-                    member.score(gain)
-            update_exemptions(list(self._state.members.values()))
+                    self._rules.score(member, gain)
+            self._rules.update_exemptions(self._state.members.values())
             if pooled := parts[np.array([not member.exempt for member in owners])]:
                 self._advance(pooled.as_one_step(int(steps[number])), promote)
             if moments[number + 1] != moments[number]:

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from monitor.drift.ripeness import LEARNING_STEPS, PATIENCE_STEPS, Ripeness
+from monitor.drift.ripeness import Ripeness
+from monitor.drift.wait import WaitRule
 from monitor.report.drift import State
 from monitor.report.notices import Notice
 from monitor.report.wording import plural
@@ -45,8 +46,9 @@ def _needs(history: History, ripeness: Ripeness, lacks: str | None, window_pairs
     if history.newest_outcome_ms is None:
         return "its first outcomes"
     if ripeness.newest is None and ripeness.wait_ms is None:
+        patience = _span(WaitRule.patience_steps * history.step_ms)
         return (
-            f"its missing outcomes, or up to {_span(PATIENCE_STEPS * history.step_ms)} to learn that they never come "
+            f"its missing outcomes, or up to {patience} to learn that they never come "
             "(join.horizon says when they are due)"
         )
     if lacks:
@@ -59,7 +61,7 @@ def _needs(history: History, ripeness: Ripeness, lacks: str | None, window_pairs
 
 
 def _silence_ms(history: History) -> float:
-    gaps = np.sort(np.diff(history.by_step()[0][-LEARNING_STEPS:]))
+    gaps = np.sort(np.diff(history.by_step()[0][-WaitRule.learning_steps :]))
     usual = int(gaps[len(gaps) * 9 // 10]) if len(gaps) else 1
     return max(min(SILENT_GAPS * usual, WINDOW_STEPS) * history.step_ms, SHORTEST_SILENCE_MS)
 
@@ -78,7 +80,7 @@ def _outcomes_stopped(history: History, ripeness: Ripeness, silence_ms: float) -
     if not len(steps) or history.newest_forecast_ms is None:
         return None
     waited_ms = history.newest_forecast_ms - int(steps[0]) * history.step_ms
-    due_ms = PATIENCE_STEPS * history.step_ms if ripeness.wait_ms is None else ripeness.wait_ms
+    due_ms = WaitRule.patience_steps * history.step_ms if ripeness.wait_ms is None else ripeness.wait_ms
     if waited_ms <= due_ms + silence_ms:
         return None
     return Notice(

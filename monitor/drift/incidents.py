@@ -254,7 +254,7 @@ class IncidentTracker:
 
     def _known_at(self, sums: RunningSums, until: float, now_ms: int) -> datetime:
         """When the forecasts made before `until` were ripe. It is the data's time, so a replay gives the same."""
-        wait = math.floor(self.ripener.wait_steps or 0)
+        wait = math.floor(self.ripener.wait.steps or 0)
         return to_datetime(min(now_ms, round((until + wait) * sums.series.step_ms)))
 
 

@@ -141,7 +141,7 @@ class Adaptive(Struct, tag="adaptive", array_like=True):
     recent: ndarray
     shocks: ndarray
     allowed_for: ndarray
-    firmness: float
+    doubt: float
     logits: ndarray
     candidate: Curve | None
     fitted_on: tuple[int, int]

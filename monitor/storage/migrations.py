@@ -84,13 +84,14 @@ def _adaptive(old: format1.Adaptive) -> format2.Adaptive:
     """It has no steps waiting. Shocks are measured again, starting from the newest steps' offsets and variances."""
     offsets, variances = old.shocks.recent[::-1].transpose(1, 0, 2)
     return format2.Adaptive(
-        *(old.starts, old.information, old.scores, old.log_odds),
+        *(old.starts, old.information, old.scores),
+        log_odds=np.delete(old.log_odds, 3, axis=1),  # the family of any line is part of that of any curve
         steps=[],
         terms=np.zeros((0, 3 * old.scores.shape[1] - 1)),
         recent=np.stack((offsets / variances, 1 / variances), axis=1),
         shocks=np.array([4 * old.shock_variance, 0.0]),  # format 1 kept a quarter of the level's
         allowed_for=old.allowed_for,
-        firmness=0.0,
+        doubt=1.0,
         logits=old.logits,
         candidate=old.candidate,
         fitted_on=old.fitted_on,

@@ -1,10 +1,14 @@
 import numpy as np
 import pytest
 
-from monitor.drift.ripeness import Ripener, Ripeness, ripeness_of
+from monitor.drift.ripeness import Ripener, Ripeness
 from monitor.settings import DAY_MS, Duration, JoinSettings
 from monitor.sums.history import History
 from simulation.histories import add_forecasts, add_outcomes, add_pairs, replay
+
+
+def ripeness_of(history, now_ms, join=None):
+    return Ripener(join or JoinSettings()).update(history, now_ms)
 
 
 def forecasts(days, per_day=100, p=0.6, seed=0):
@@ -135,3 +139,27 @@ def test_delays_of_hundreds_of_steps_are_learned():
     )[800]
     assert 280 < ripeness.settled <= 321
     assert rate == pytest.approx(0.6, abs=0.08)
+
+
+def mean_lag(days):
+    return np.mean([day - ripeness.settled for day, (ripeness, _) in days.items() if 50 < day < 100])
+
+
+def test_a_thin_stream_whose_negatives_turn_slow_is_held_back_too():
+    passed = []
+    for seed in range(10):
+        _, at, y = forecasts(80, per_day=4, seed=seed)
+        passed.append(follow(at, y, at + np.where(~y & (at > 60), 20, 1))[78][0].settled - 59)
+    assert np.mean(passed) < 3
+
+
+@pytest.mark.parametrize(("per_day", "rise"), [(10, 0), (3000, 0.08)])
+def test_the_share_that_never_comes_may_vary_by_chance_and_a_little_more(per_day, rise):
+    rng, at, y = forecasts(100, per_day)
+    is_lost = rng.random(len(at)) < 0.4 + rise * (at > 60)
+    assert mean_lag(follow(at, y, at + 1, arrives_at=np.where(is_lost, np.inf, at + 1))) < 3.5
+
+
+def test_a_new_stream_waits_for_a_class_of_which_only_some_come_promptly():
+    rng, at, y = forecasts(40, per_day=1000)
+    assert worst_bias(follow(at, y, at + np.where(~y & (rng.random(len(at)) < 0.6), 20, 1))) < 0.05
