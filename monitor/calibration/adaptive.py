@@ -59,7 +59,8 @@ class Adaptive:
 
     A refit is costly, so steps wait until they would move the candidate: until their chi-square in level and tilt,
     times their *sway*, reaches `refit_move`. The sway is their information times the candidate's variance, plus the
-    chance of a change among them. At most `longest_wait` steps wait.
+    chance of a change among them. The wait also ends at a step that alone overcomes the odds against a change, and
+    after `longest_wait` steps.
 
     prior_pairs: see `terms_of`.
     change_chance: of a change at each step, beforehand.
@@ -97,9 +98,11 @@ class Adaptive:
         pairs = pairs[: self.longest_wait - waiting]
         terms = np.concatenate((state.terms, terms_of(pairs, state.logits, self.prior_pairs)))
         along = level_and_tilt(terms)
-        running = (along / (1 + along[:, 1:] * state.shocks)).cumsum(axis=0)
+        along /= 1 + along[:, 1:] * state.shocks
+        running = along.cumsum(axis=0)
         sway = running[:, 1, 0] * state.doubt + self.change_chance * np.arange(1, len(terms) + 1)
         has_moved = _chi_square(running) * sway >= (self.refit_move if state.candidate else 0)
+        has_moved |= _chi_square(along) > -2 * log(self.change_chance)
         has_moved[self.longest_wait - 1 :] = True
         has_moved[:waiting] = False
         size = int(has_moved.argmax()) + 1 if has_moved.any() else len(terms)

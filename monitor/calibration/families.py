@@ -23,6 +23,7 @@ class Families:
     wiggle_sd, wiggle_logits: the size and length of a Matérn 3/2 process, which the curve adds to any line.
     sure_logit, sure_sd: beyond 94%, stated confidence often means nothing more, so the curve's slope is freer there.
 
+    >>> from monitor.calibration.likelihood import SIZE
     >>> information = 100 * np.eye(SIZE)[None]
     >>> evidence, corrections = Families().fit(information, information @ np.full(SIZE, 0.5), centre=0)
     >>> int(evidence.argmax()), corrections[0, 1, :3].round(2).tolist()  # a wrong level
