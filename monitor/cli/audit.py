@@ -17,7 +17,7 @@ from monitor.files.log import Log
 from monitor.files.writing import STANDARD_OUTPUT, check_destination, write_served, writing_to
 from monitor.replay.audit import missing_times, report_on
 from monitor.replay.replay import Replay
-from monitor.replay.spans import Moment
+from monitor.replay.strides import Moment
 from monitor.settings import Settings
 
 DRIFT_STATUS = 3

@@ -22,7 +22,7 @@ from monitor.sums.periods import Period
 _SLICE_SECONDS = 0.5  # of work between commits
 _HEARTBEAT_SECONDS = 20
 _REPORTS_AT_ONCE = 32
-_REPLAY_STEPS_PER_ROUND = 200_000  # about ten seconds, so that verdicts do not wait for calibrators to learn a backlog
+_REPLAY_STEPS_PER_ROUND = 150_000  # about ten seconds, so that verdicts do not wait for calibrators to learn a backlog
 _HELD_REPORTS = 100  # in a round that gives no verdicts. The end of the backlog outdates them all
 _ENDED_AFTER_STEPS = 90
 _EMITTED = FIELDS["steps"].index("emitted")

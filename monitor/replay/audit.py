@@ -69,7 +69,7 @@ def report_on(log: Log, replay: Replay, progress: Progress = iter) -> Report:
         if (cells := replay.shard.pop_cells(name, stream.history)) is not None:
             exact[name] = cells
         for incident in stream.tracker.incidents:
-            incident.paged = True  # even where it also ended within the span in which it was found
+            incident.paged = True  # even where it also ended within the stride in which it was found
     report = whole_report(replay.judge, replay.now_ms, exact)
     report.rejected_examples = log.rejects.examples()
     report.warnings += log.rejects.notices()

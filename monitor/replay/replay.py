@@ -1,6 +1,6 @@
 """A log played through the join and the judge in time order, so that nothing is calibrated with hindsight.
 
-A *span* of many rounds is joined and judged at once. The trainers then go through its rounds, each as it stood.
+A *stride* of many rounds is joined and judged at once. The trainers then go through its rounds, each as it stood.
 """
 
 from collections.abc import Callable, Iterable
@@ -23,13 +23,13 @@ from monitor.records.fields import SIDES
 from monitor.records.rows import Label, Rows
 from monitor.replay.exact import ExactShard, NewPairs
 from monitor.replay.served import Served, add_served, groups
-from monitor.replay.spans import Moment, moments_of, period_of, spans_of
+from monitor.replay.strides import Moment, moments_of, period_of, strides_of
 from monitor.settings import Duration, Settings
 from monitor.sums.arrivals import Arrivals
 from monitor.sums.history import History
 
 _FOR_EVER = Duration(2**62)
-_SHARING_SURPRISE = 1.25  # a design effect that grows by more than this within a span was too low to learn with
+_SHARING_SURPRISE = 1.25  # a design effect that grows by more than this within a stride was too low to learn with
 
 Progress = Callable[[list[Moment]], Iterable[Moment]]
 
@@ -82,11 +82,11 @@ class Replay:
         moments = moments_of(self._spools["predictions"], self._spools["outcomes"], step_ms, self._silence_counts)
         by_time = sorted(zip(self._first_ms.tolist(), self._labels, strict=True), reverse=True)
         debuts_ms = {(label.stream, label.pool): first_ms for first_ms, label in by_time}
-        for moments_ms in spans_of(progress(list(moments)), self.judge, np.sort(list(debuts_ms.values()))):
-            self._play_span(moments_ms, np.minimum(moments_ms, self._latest_ms))
+        for moments_ms in strides_of(progress(list(moments)), self.judge, np.sort(list(debuts_ms.values()))):
+            self._play_stride(moments_ms, np.minimum(moments_ms, self._latest_ms))
         # Then come the outcomes that have no time, and the last forecasts' horizon passes, unless the log is fresh.
         last_ms = min(self.now_ms + self._silence_counts * (join.horizon or 0), self._latest_ms)
-        self._play_span(np.array([LAST + 1]), np.array([last_ms]), everything=True)
+        self._play_stride(np.array([LAST + 1]), np.array([last_ms]), everything=True)
 
     def histories(self, streams: Iterable[str]) -> list[History]:
         return [self.judge.streams[stream].history for stream in streams]
@@ -101,7 +101,7 @@ class Replay:
                 served.flat[places[which]], versions.flat[places[which]] = found
         return served, versions
 
-    def _play_span(self, moments_ms: Ints, clock_ms: Ints, everything: bool = False) -> None:
+    def _play_stride(self, moments_ms: Ints, clock_ms: Ints, everything: bool = False) -> None:
         """Play the rows before the last of these moments. `clock_ms` is the time at each, capped at now."""
         judge = self.judge
         design_effects = {name: stream.history.design_effect for name, stream in judge.streams.items()}
@@ -157,7 +157,7 @@ class Replay:
 
 
 def _look_back(stream: Stream, clock_ms: Ints, arrivals: Arrivals, design_effect: float) -> Source:
-    """A stream at each round of a span that has been added to its history, and has not been judged yet."""
+    """A stream at each round of a stride that has been added to its history, and has not been judged yet."""
     history, tracker = stream.history, stream.tracker
     if history.design_effect > _SHARING_SURPRISE * design_effect:
         return Source(history, np.full(len(clock_ms), NEVER), history.design_effect, arrivals)

@@ -40,7 +40,7 @@ def round_by_round(log, settings):
     return served.to_numpy()
 
 
-def in_spans(log, settings):
+def in_strides(log, settings):
     with Log(log, settings, NOW_MS) as opened:
         replay = Replay(opened, keep_places=True)
         replay.play()
@@ -49,7 +49,7 @@ def in_spans(log, settings):
 
 def both_ways(*streams, **settings):
     log, loaded = pandas.concat(streams, ignore_index=True), load_settings(settings)
-    return log["predicted_probability"].to_numpy(), round_by_round(log, loaded), in_spans(log, loaded)
+    return log["predicted_probability"].to_numpy(), round_by_round(log, loaded), in_strides(log, loaded)
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def both_ways(*streams, **settings):
     ],
     ids=["one stream", "one begins later", "a pool with a slow stream and an odd one"],
 )
-def test_spans_serve_what_rounds_would(streams):
+def test_strides_serve_what_rounds_would(streams):
     raw, expected, served = both_ways(*streams)
     assert np.mean(expected != raw) > 0.25
     assert served == pytest.approx(expected, abs=1e-6)
@@ -77,7 +77,7 @@ def test_spans_serve_what_rounds_would(streams):
     ],
     ids=["stragglers", "lost outcomes", "slow negatives", "a change of pool"],
 )
-def test_spans_serve_nearly_that_where_a_round_would_relearn_the_wait_or_the_pool(streams):
+def test_strides_serve_nearly_that_where_a_round_would_relearn_the_wait_or_the_pool(streams):
     raw, expected, served = both_ways(*streams)
     assert np.abs(served - expected).mean() < 0.1 * np.abs(raw - expected).mean()
 
@@ -88,6 +88,6 @@ def test_no_straggler_is_learned_from_before_it_came(cut_day):
     cut_ms = FIRST_MS + cut_day * DAY_MS
     y = log["outcome_at_horizon"]
     other_future = log.assign(outcome_at_horizon=y.where(log["outcome_resolved_ts"] < cut_ms, 1 - y))
-    first, second = (in_spans(each, load_settings()) for each in (log, other_future))
+    first, second = (in_strides(each, load_settings()) for each in (log, other_future))
     before = log["asof_ts"] <= cut_ms
     assert np.array_equal(first[before], second[before]) and not np.array_equal(first, second)

@@ -13,8 +13,8 @@ from monitor.sums.history import SLOT_STEPS_KEPT
 
 FORECASTS_PER_ROUND = 10_000
 PERIODS_PER_STEP = 24
-_LONG_SPAN, _SHORT_SPAN = 64, SLOT_STEPS_KEPT // 4  # in rounds
-_MOST_FORECASTS, _MORE_FOR_EACH_STREAM = 30_000, 300  # in a span, which is held in memory
+_LONG_STRIDE, _SHORT_STRIDE = 64, SLOT_STEPS_KEPT // 4  # in rounds
+_MOST_FORECASTS, _MORE_FOR_EACH_STREAM = 30_000, 300  # in a stride, which is held in memory
 
 
 class Moment(NamedTuple):
@@ -49,28 +49,28 @@ def moments_of(forecasts: Spool, outcomes: Spool, step_ms: int, silence_counts: 
             has_news = False
 
 
-def spans_of(moments: Iterable[Moment], judge: Judge, debuts_ms: Ints) -> Iterator[Ints]:
+def strides_of(moments: Iterable[Moment], judge: Judge, debuts_ms: Ints) -> Iterator[Ints]:
     """The moments in runs. Play each run before asking for the next.
 
-    Within a span a stream keeps its pool and its wait, and the judge drops slots that are older than a few weeks. So a
-    span ends early after a *debut*, when a stream first names a pool, and while a stream is busy or its wait unknown.
+    Within a stride a stream keeps its pool and its wait, and the judge drops slots that are older than a few weeks. So a
+    stride ends early after a *debut*, when a stream first names a pool, and while a stream is busy or its wait unknown.
     """
-    span: list[int] = []
+    stride: list[int] = []
     forecasts = 0
     began_ms = FIRST
-    longest = _SHORT_SPAN
+    longest = _SHORT_STRIDE
     for moment in moments:
-        span.append(moment.at_ms)
+        stride.append(moment.at_ms)
         forecasts += moment.forecasts
         has_debut = debuts_ms.searchsorted(began_ms) < debuts_ms.searchsorted(moment.at_ms)
         is_full = forecasts > _MOST_FORECASTS + _MORE_FOR_EACH_STREAM * len(judge.streams)
-        if is_full or len(span) >= (_SHORT_SPAN if has_debut else longest):
-            yield np.array(span)
+        if is_full or len(stride) >= (_SHORT_STRIDE if has_debut else longest):
+            yield np.array(stride)
             active = (stream for stream in judge.streams.values() if stream.arrived_ms > began_ms)
             needs_care = any(stream.tracker.ripeness.wait_ms is None or stream.is_busy for stream in active)
-            longest = _SHORT_SPAN if needs_care else _LONG_SPAN
+            longest = _SHORT_STRIDE if needs_care else _LONG_STRIDE
             began_ms = moment.at_ms
-            span = []
+            stride = []
             forecasts = 0
-    if span:
-        yield np.array(span)
+    if stride:
+        yield np.array(stride)
