@@ -21,6 +21,8 @@ PEER_REPORTS = {
 LARGEST_SHARE, LARGEST_GROWTH = 1 / 3, 12
 NFL = ROOT.parent / "shared" / "data" / "nfl_elo.csv"
 ENVIRONMENT = {**os.environ, "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "NML_DISABLE_USAGE_LOGGING": "1"}
+# Both sides run from bytecode, as they would once installed. The first run writes it, and a median of three drops that.
+ENVIRONMENT |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(ROOT / "build" / "bytecode")}
 
 # A year of forecasts, each with its own probability, resolved a day later. The last third is overconfident.
 LOG = """

@@ -75,7 +75,8 @@ class _LogStore(RowStore):
         super().add(rows)
 
     def find(self, wanted: Array, same_ident: bool = False) -> tuple[Ints, Ints, Array]:
-        return super().find(wanted[:0] if same_ident and not len(self._repeated_keys) else wanted, same_ident)
+        seeks_repeats = wanted.dtype == self.rows.dtype
+        return super().find(wanted[:0] if seeks_repeats and not len(self._repeated_keys) else wanted, same_ident)
 
     def update(self, slots: Ints, state: int | Array, updated_s: int | Array) -> None:
         if np.all(state == DONE):

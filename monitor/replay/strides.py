@@ -52,8 +52,8 @@ def moments_of(forecasts: Spool, outcomes: Spool, step_ms: int, silence_counts: 
 def strides_of(moments: Iterable[Moment], judge: Judge, debuts_ms: Ints) -> Iterator[Ints]:
     """The moments in runs. Play each run before asking for the next.
 
-    Within a stride a stream keeps its pool and its wait, and the judge drops slots that are older than a few weeks. So a
-    stride ends early after a *debut*, when a stream first names a pool, and while a stream is busy or its wait unknown.
+    Within a stride a stream keeps its pool and its wait, and the judge keeps slots for only a few weeks. So a stride is
+    short around a *debut*, when a stream first names a pool, and while a stream is busy or its wait is unknown.
     """
     stride: list[int] = []
     forecasts = 0
