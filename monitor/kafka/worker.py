@@ -10,7 +10,7 @@ import re
 import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import partial
 from multiprocessing import get_context
 from multiprocessing.connection import Connection
@@ -22,7 +22,6 @@ from msgspec.structs import replace
 
 from monitor.errors import CalmonError, UnavailableError
 from monitor.kafka.cluster import clients
-from monitor.kafka.cluster.tail import Tail
 from monitor.kafka.cluster.topics import Layout, MissingTopicError, ensure_topics, names, partition_counts
 from monitor.kafka.runtime.admission import ensure_start
 from monitor.kafka.runtime.agreement import DisagreementError
@@ -84,7 +83,7 @@ class Worker:
         self._pipe.send_bytes(wire.pack((settings.brokers, context.layout, context.start)))
         self._tasks = [Intake(context), Joining(context, self._reports), Judging(context, self._reports)]
         self._threads = [_in_background(Loop(task, self.stopping).run, task.name) for task in self._tasks]
-        self._threads.append(_in_background(self._follow_reports, "reports"))
+        self._threads.append(_in_background(partial(self._reports.follow, settings, self.stopping), "reports"))
         _in_background(lambda: self._probe(admin), "probe")
 
     def _wait_for_cluster(self, layout: Layout | None) -> tuple[AdminClient, Context] | None:
@@ -163,14 +162,6 @@ class Worker:
 
     def _is_broker_up(self) -> bool:
         return time.monotonic() - self._broker_seen_at < 3 * _PROBE_SECONDS
-
-    def _follow_reports(self) -> None:
-        topics = names(self._settings)
-        with closing(Tail(self._settings, topics.reports, topics.history)) as tail:
-            while not self.stopping.is_set():
-                for message in tail.poll(0.5):
-                    self._reports.take(message)
-                self._reports.is_complete = tail.has_reached_end
 
     def _probe(self, admin: AdminClient) -> None:
         while True:

@@ -67,6 +67,31 @@ def test_a_reader_has_the_judges_sums_of_one_round_or_the_next_and_never_a_mixtu
     assert read(reader).rolled_up.width > 1
 
 
+def test_records_that_come_again_change_nothing_unless_the_topic_was_made_again():
+    worker, reader = minutes(), HistoryIndex()
+    messages = recorded(worker)
+    play(worker, range(400), per_step=1)
+    messages = [each for each in messages if each.topic() == worker.names.history]
+    for each in messages:
+        reader.take(each)
+    for each in messages:
+        reader.take(each)
+        assert_same(read(reader), worker.judge.streams["default"].history)
+
+    for offset, stream in enumerate(("new", "newer")):
+        reader.take(message("history", f"patch/{stream}".encode(), messages[-1].value(), offset, NOW_MS + 1))
+        assert stream in reader
+
+
+@pytest.mark.parametrize("key", [None, b"\xff", b"note/default"])
+def test_a_record_with_a_foreign_key_is_passed_over(key):
+    worker = minutes()
+    worker.send(worker.names.history, b"\x01 by mistake", key)
+    play(worker, range(10), per_step=1)
+    assert_same(read(worker.reports.index), worker.judge.streams["default"].history)
+    assert "" not in worker.reports.index
+
+
 def test_a_backlog_takes_few_records_and_a_small_change_writes_little():
     worker = minutes("1y")
     messages = recorded(worker)

@@ -1,9 +1,9 @@
 """A worker's judge with no broker: time is set by hand, and what it publishes is kept as the topics would keep it."""
 
 from itertools import count
-from types import SimpleNamespace
 
 import numpy as np
+from confluent_kafka import TIMESTAMP_CREATE_TIME, Message
 
 from monitor.calibration.registry import Registry
 from monitor.calibration.serving import Calibrate
@@ -20,8 +20,8 @@ from monitor.storage import wire
 from tests.driver import NOW_MS, decode
 
 
-def message(topic, key, value, offset):
-    return SimpleNamespace(topic=lambda: topic, key=lambda: key, value=lambda: value, offset=lambda: offset)
+def message(topic, key, value, offset, time_ms=NOW_MS):
+    return Message(topic=topic, key=key, value=value, offset=offset, timestamp=(TIMESTAMP_CREATE_TIME, time_ms))
 
 
 class JudgeOnAClock:

@@ -1,14 +1,17 @@
 """Reading the published history from Kafka, and what becomes of format 1's."""
 
 import socket
+from threading import Event
+from unittest.mock import Mock
 
 import pytest
 
-from monitor.errors import UnavailableError
+from monitor.errors import CalmonError, UnavailableError
 from monitor.judge.patch import BLOCK_STEPS
+from monitor.kafka.cluster.clients import NotAllowedError
 from monitor.kafka.cluster.tail import read_to_end
-from monitor.kafka.runtime import history
-from monitor.kafka.runtime.published import read_published
+from monitor.kafka.runtime import history, published
+from monitor.kafka.runtime.published import ReportStore, read_published
 from monitor.settings import Settings
 from tests.services.golden import Golden
 from tests.services.support import wait_until
@@ -34,6 +37,16 @@ def test_a_silent_broker_is_given_up_on(monkeypatch):
         history.fetch_records(Settings(brokers=f"127.0.0.1:{silent.getsockname()[1]}"), {0: b"key"})
 
 
+def test_a_worker_that_may_not_read_the_history_neither_waits_for_it_nor_serves_an_old_one(monkeypatch):
+    polls = Mock(side_effect=[[], NotAllowedError("cannot read topic calmon.history")])
+    monkeypatch.setattr(published, "Tail", lambda *_: Mock(poll=polls, has_reached_end=True))
+    reports = ReportStore(Settings())
+    reports.follow(Settings(), Event())
+    assert not reports.is_complete
+    with pytest.raises(CalmonError, match="cannot read topic calmon.history"):
+        next(reports.wait())
+
+
 @pytest.mark.parametrize("loses_the_judges_state", [False, True])
 def test_format_1s_history_shows_whole_and_gives_way_to_blocks(deployment, loses_the_judges_state):
     golden, topic = Golden("format-1/settled"), f"{deployment.name}.history"
@@ -53,8 +66,8 @@ def test_format_1s_history_shows_whole_and_gives_way_to_blocks(deployment, loses
     worker = deployment.start_worker(*golden.flags)
     wait_until(has_only_blocks, what=worker.logs)
 
-    published = read_published(settings, f"{deployment.name}.reports", topic)
-    for (name, stream), series in zip(streams.items(), published.histories(list(streams)), strict=True):
+    reports = read_published(settings, f"{deployment.name}.reports", topic)
+    for (name, stream), series in zip(streams.items(), reports.histories(list(streams)), strict=True):
         assert series.by_step()[1]["n"].sum() == stream["overall"]["n"], name
     window = streams["drifting"]["window"]
     shown = worker.get(f"/api/report?stream=drifting&start={window['start']}&end={window['end']}").json()

@@ -5,6 +5,7 @@ counts. Every change of a stream ends with its patch, and takes effect for a rea
 for each step and no patch; those read as blocks of one step, until the judge writes a block over them.
 """
 
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
@@ -26,10 +27,10 @@ from monitor.sums.periods import Period
 from monitor.sums.rollup import RollUp
 from monitor.sums.series import Series
 
-Values = dict[int, bytes]  # by offset
-Fetch = Callable[[Mapping[int, bytes]], Values]  # from keys by offset
+Fetch = Callable[[Mapping[int, bytes]], dict[int, bytes]]  # from keys to values, both by offset
 
 _PATCH = "patch"
+_KEY = re.compile(rf"({_PATCH}|-?[0-9]+)/(.*)", re.DOTALL)
 _GROUP_BYTES = 32 * 2**20  # of records, that one request holds at a time
 _FETCHES = {"max.partition.fetch.bytes": 2**20, "auto.offset.reset": "error"}
 _PATIENCE_SECONDS = 5
@@ -63,12 +64,23 @@ class HistoryIndex:
         self._lock = Lock()
         self._entries: dict[str, dict[str, _Entry]] = {}  # by stream, and by what comes before it in the key
         self._before_patch: dict[str, dict[str, _Entry | None]] = {}  # changes that are not complete yet
+        self._last_offset = -1
+        self._newest_ms = 0
 
     def take(self, message: Message) -> None:
-        """Note the topic's next record."""
-        part, _, stream = (message.key() or b"").decode().partition("/")
+        """Note the topic's next record. One that has come before is ignored, and so is one with a foreign key."""
+        offset = message.offset() or 0
+        _, time_ms = message.timestamp()
+        # A change of leader can repeat records. In a topic that was made again the offsets repeat, but not the times.
+        if offset <= self._last_offset and time_ms <= self._newest_ms:
+            return
+        self._last_offset = offset
+        self._newest_ms = max(self._newest_ms, time_ms)
+        if not (key := _KEY.fullmatch((message.key() or b"").decode(errors="replace"))):
+            return
+        part, stream = key.groups()
         value = message.value()
-        entry = _Entry(message.offset() or 0, len(value), None if self._fetch else value) if value else None
+        entry = _Entry(offset, len(value), None if self._fetch else value) if value else None
         self._before_patch.setdefault(stream, {})[part] = entry
         if part == _PATCH or (value and value[0] == 1):  # the first byte is the format
             with self._lock:
@@ -124,11 +136,11 @@ class HistoryIndex:
             return dict(self._entries.get(stream, {}))
 
 
-def fetch_records(settings: Settings, keys: Mapping[int, bytes]) -> Values:
+def fetch_records(settings: Settings, keys: Mapping[int, bytes]) -> dict[int, bytes]:
     """The values at these offsets. Raises UnavailableError if Kafka is silent for five seconds, or one has gone."""
     topic = names(settings).history
     partition = topic, 0
-    values: Values = {}
+    values: dict[int, bytes] = {}
     offsets = np.sort(list(keys))
     # Compaction has just removed one that was replaced, or the topic was deleted.
     gone = UnavailableError(f"a record has left topic {topic}: try again, and if that lasts, {MEND}")
@@ -141,7 +153,7 @@ def fetch_records(settings: Settings, keys: Mapping[int, bytes]) -> Values:
         heard_at = time.monotonic()
         while reader.positions[partition] <= offsets[-1] and not reader.ended:
             messages = reader.poll(0.2).get(partition, [])
-            found = {at: m.value() or b"" for m in messages if keys.get(at := m.offset() or 0) == m.key()}
+            found = {at: m.value() or b"" for m in messages if (at := m.offset()) in keys and keys[at] == m.key()}
             values |= found
             if messages:
                 heard_at = time.monotonic()

@@ -1,8 +1,10 @@
 """The published report: how the judge writes it to its two topics, and how every worker and `status` read it back."""
 
+import logging
 import time
 from collections.abc import Iterator, Sequence
-from threading import Lock
+from contextlib import closing
+from threading import Event, Lock
 
 from confluent_kafka import Message
 from msgspec import Struct
@@ -10,7 +12,7 @@ from msgspec.structs import replace
 
 from monitor.errors import CalmonError
 from monitor.kafka.cluster import clients
-from monitor.kafka.cluster.tail import read_to_end
+from monitor.kafka.cluster.tail import Tail, read_to_end
 from monitor.kafka.cluster.topics import names, partition_counts
 from monitor.kafka.runtime.history import HistoryIndex, series_of
 from monitor.report.document import Counts, Report, StreamReport
@@ -18,6 +20,7 @@ from monitor.settings import Settings
 from monitor.storage import wire
 from monitor.sums.series import Series
 
+log = logging.getLogger(__name__)
 HEADER_KEY = b"report"
 _STREAM_PREFIX = b"stream/"
 
@@ -37,22 +40,38 @@ class ReportStore:
     def __init__(self, settings: Settings) -> None:
         self.index = HistoryIndex()
         self.is_complete = False  # whether its topics have been read to their end
-        self._history_topic = names(settings).history
+        self._topics = names(settings)
+        self._refusal: str | None = None
         self._lock = Lock()
         self._unread: dict[bytes, bytes | None] = {}
         self._streams: dict[str, StreamRecord] = {}
         self._report = Report(counts=Counts(), step_seconds=settings.time.step / 1000, drift_z=settings.drift.z)
 
     def take(self, message: Message) -> None:
-        if message.topic() == self._history_topic:
+        if message.topic() == self._topics.history:
             self.index.take(message)
             return
         with self._lock:
             self._unread[message.key() or b""] = message.value()
 
+    def follow(self, settings: Settings, stopping: Event) -> None:
+        """Keep up with both topics. Once Kafka refuses that, what is held no longer counts as complete."""
+        try:
+            with closing(Tail(settings, self._topics.reports, self._topics.history)) as tail:
+                while not stopping.is_set():
+                    for message in tail.poll(0.5):
+                        self.take(message)
+                    self.is_complete = tail.has_reached_end
+        except CalmonError as error:
+            log.error("the report is no longer read: %s", error)
+            self._refusal = str(error)
+            self.is_complete = False
+
     def wait(self) -> Iterator[None]:
-        """Yield until another thread has read the topics to their end."""
+        """Yield until `follow`, on another thread, has read the topics to their end. Raises if it was refused."""
         while not self.is_complete:
+            if self._refusal:
+                raise CalmonError(self._refusal)
             time.sleep(0.05)
             yield
 
