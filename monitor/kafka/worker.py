@@ -88,16 +88,18 @@ class Worker:
 
     def _wait_for_cluster(self, layout: Layout | None) -> tuple[AdminClient, Context] | None:
         """Wait out what may pass by itself, and say why in the log and the vitals."""
-        settings, disagreed_at = self._settings, None
+        settings = self._settings
+        disagreed_at = None
         # A killed worker stays in its groups for this long, and is no reason to refuse its successor.
-        lingers_seconds = int(settings.kafka.get("session.timeout.ms", 10_000)) / 1000 + _RETRY_SECONDS
+        lingers_seconds = clients.stage_timeout_ms(settings, "session.timeout.ms") / 1000 + _RETRY_SECONDS
         while not self.stopping.is_set():
             try:
                 admin = clients.connect(settings)
                 found = layout or self._check_topics(admin)
                 return admin, Context(settings, found, ensure_start(settings, admin, found))
             except DisagreementError as error:
-                disagreed_at, cause = disagreed_at or time.monotonic(), str(error)
+                cause = str(error)
+                disagreed_at = disagreed_at or time.monotonic()
                 if time.monotonic() - disagreed_at > lingers_seconds:
                     raise
             except UnavailableError as error:
@@ -125,7 +127,7 @@ class Worker:
 
     def supervise(self, seconds: float) -> None:
         """Listen to the live process for a while. The worker ends with it, but outlasts any other stage."""
-        self._trimmer.tend(task.vitals for task in self._tasks)
+        self._trimmer.tend([task.vitals for task in self._tasks])
         with suppress(EOFError, OSError):
             if self._pipe.poll(seconds):
                 self._live = wire.unpack(self._pipe.recv_bytes(), Vitals)
@@ -191,10 +193,8 @@ def _serve_live(settings: Settings, pipe: Connection, parents_end: Connection) -
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
     with suppress(EOFError, OSError):
         brokers, layout, start = wire.unpack(pipe.recv_bytes(), tuple[str, Layout, Start])
-        settings = replace(settings, brokers=brokers)
-        task = Live(Context(settings, layout, start))
-        loop = Thread(target=Loop(task, stopping).run, name=task.name, daemon=True)
-        loop.start()
+        task = Live(Context(replace(settings, brokers=brokers), layout, start))
+        loop = _in_background(Loop(task, stopping).run, task.name)
         trimmer = MemoryTrimmer()
         while loop.is_alive():
             trimmer.tend([task.vitals])

@@ -6,7 +6,6 @@ from datetime import datetime
 from monitor.report.document import Counts, Report, StreamReport
 
 MISSING = "–"
-SECONDS_PER_DAY = 86_400
 
 # Worst first. A stream that is ok but has warnings is listed before one that is only warming up.
 STANDINGS = ("drifting", "stale", "warning", "warming_up", "ok")

@@ -50,10 +50,7 @@ def _decoder(kind: Any) -> "msgspec.msgpack.Decoder[Any]":
 
 def pack(value: object) -> bytes:
     """Encode msgspec structs, builtins and numpy arrays."""
-    return sealed(_encoder.encode(value))
-
-
-def sealed(body: bytes) -> bytes:
+    body = _encoder.encode(value)
     return bytes([FORMAT]) + xxh3_64_digest(body) + body
 
 

@@ -7,6 +7,7 @@ is kept until its report changes.
 import time
 from collections.abc import Iterator, Mapping
 from datetime import datetime
+from importlib.metadata import version
 from typing import Any, NamedTuple
 
 import prometheus_client
@@ -14,7 +15,7 @@ import prometheus_client
 from monitor.report.document import Report, StreamReport
 from monitor.settings import Settings
 from monitor.web import catalogue
-from monitor.web.catalogue import Histogram, Metric, Process, Section, Subject, Totals, Value
+from monitor.web.catalogue import Histogram, Metric, Process, Reading, Section, Subject, Totals
 from monitor.web.status import Worker
 
 CONTENT_TYPE = prometheus_client.CONTENT_TYPE_PLAIN_0_0_4
@@ -32,7 +33,7 @@ class Collector:
 
     def __init__(self, worker: Worker, settings: Settings) -> None:
         self._worker = worker
-        self._process = Process(settings, time.time())
+        self._process = Process(settings, time.time(), version("calmon"))
         self._streams: dict[str, tuple[StreamReport, list[_Text]]] = {}
 
     def scrape(self) -> bytes:
@@ -49,7 +50,7 @@ class Collector:
 
     def _from_report(self, report: Report) -> Iterator[_Text]:
         self._streams = {name: (stream, self._of_stream(name, stream)) for name, stream in report.streams.items()}
-        yield from _texts(catalogue.TOTALS, {"": Totals(report, self._process.settings)})
+        yield from _texts(catalogue.TOTALS, {"": Totals(report, report.counts, self._process.settings)})
         calibrators = {stream.calibrator.pool: stream.calibrator for stream in report.streams.values()}
         yield from _texts(catalogue.CALIBRATORS, calibrators)
         yield from _texts(catalogue.NAMES, {name: name for name in report.streams})
@@ -68,12 +69,22 @@ class _Family(prometheus_client.Metric):
     """One metric's series, as a collector of its own."""
 
     def __init__(self, metric: Metric[Any]) -> None:
-        name = metric.name.removesuffix("_total") if metric.type == "counter" else metric.name
-        super().__init__(name, metric.help, metric.type)
+        super().__init__(metric.name.removesuffix("_total"), metric.help, metric.type)
+        self._metric = metric
 
-    def add(self, name: str, labels: dict[str, str], value: Value) -> None:
-        if value is not None:
-            self.add_sample(name, labels, value.timestamp() if isinstance(value, datetime) else value)
+    def add(self, reading: Reading, owner: dict[str, str], suffix: str = "") -> None:
+        """The series of one subject, which the labels in `owner` name."""
+        if isinstance(reading, dict):
+            for key, value in reading.items():
+                self.add(value, owner | dict(zip(self._metric.labels, key, strict=True)))
+        elif isinstance(reading, Histogram):
+            for bound, count in reading.cumulative.items():
+                self.add(count, owner | {"le": bound}, "_bucket")
+            self.add(reading.total, owner, "_sum")
+            self.add(reading.cumulative["+Inf"], owner, "_count")
+        elif reading is not None:
+            value = reading.timestamp() if isinstance(reading, datetime) else reading
+            self.add_sample(self._metric.name + suffix, owner, value)
 
     def collect(self) -> list[prometheus_client.Metric]:
         return [self]
@@ -83,20 +94,6 @@ def _texts(section: Section[Subject], subjects: Mapping[str, Subject]) -> Iterat
     for metric in section.metrics:
         family = _Family(metric)
         for name, subject in subjects.items():
-            _add_reading(family, metric, subject, {section.label: name} if section.label else {})
+            family.add(metric.read(subject), {section.label: name} if section.label else {})
         help_line, type_line, series = prometheus_client.generate_latest(family).split(b"\n", 2)
         yield _Text(b"%b\n%b\n" % (help_line, type_line), series)
-
-
-def _add_reading(family: _Family, metric: Metric[Subject], subject: Subject, owner: dict[str, str]) -> None:
-    reading = metric.read(subject)
-    if isinstance(reading, dict):
-        for key, value in reading.items():
-            family.add(metric.name, owner | dict(zip(metric.labels, key, strict=True)), value)
-    elif isinstance(reading, Histogram):
-        for bound, count in reading.cumulative.items():
-            family.add(f"{metric.name}_bucket", owner | {"le": bound}, count)
-        family.add(f"{metric.name}_sum", owner, reading.total)
-        family.add(f"{metric.name}_count", owner, reading.cumulative["+Inf"])
-    else:
-        family.add(metric.name, owner, reading)

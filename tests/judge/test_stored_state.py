@@ -172,7 +172,7 @@ def test_a_damaged_internal_record_is_refused(record_and_reader, place, inserted
 @given(st.binary(max_size=60), st.sampled_from([RowBatch, SumBatch]))
 def test_any_bytes_under_a_valid_checksum_decode_or_are_refused(body, kind):
     with suppress(StoredDataError):
-        assert isinstance(wire.unpack(wire.sealed(body), kind), kind)
+        assert isinstance(wire.unpack(wire.pack(msgspec.Raw(body)), kind), kind)
 
 
 def test_a_format_from_the_future_asks_for_an_upgrade():

@@ -84,8 +84,8 @@ class Slots:
         yield from self.values.values()
 
 
-def restored(cluster, **options):
-    changelog = Changelog(LOG, SOURCE, Slots, **options)
+def restored(cluster):
+    changelog = Changelog(LOG, SOURCE, Slots)
     deque(changelog.restore(cluster), 0)
     return changelog
 
@@ -157,9 +157,10 @@ def test_a_log_and_a_position_that_disagree_are_refused():
         restored(cluster)
 
 
-def test_the_queue_is_trimmed_once_a_minute_up_to_what_is_committed():
+def test_the_queue_is_trimmed_once_a_minute_up_to_what_is_committed(monkeypatch):
     cluster, now = Cluster(), 0
-    changelog = restored(cluster, clock=lambda: now)
+    monkeypatch.setattr("monitor.kafka.runtime.changelog.monotonic", lambda: now)
+    changelog = restored(cluster)
     for now in range(10, 150, 10):  # noqa: B007
         put(cluster, changelog, 0, 0, 1)
         cluster.positions[SOURCE].offset += 100  # read, and not committed

@@ -10,6 +10,8 @@ from monitor.kafka.cluster.topics import group_names
 from monitor.records.fields import ROLES, SIDES, sources
 from monitor.settings import Settings
 
+_PREFIXES = {"field": "", "key": "@key", "header": "@header.", "const": "@const:"}  # by kind of source
+
 
 class DisagreementError(UsageError):
     """This worker's settings differ from those of workers that are running."""
@@ -20,16 +22,12 @@ def reading_settings(settings: Settings) -> dict[str, str]:
     found: dict[str, object] = {"input.format": settings.input.format}
     for side in SIDES:
         mapped = sources(settings, side)
-        found |= {f"fields.{side}.{role}": "+".join(map(_source, mapped.get(role, ()))) for role in ROLES[side]}
+        for role in ROLES[side]:
+            found[f"fields.{side}.{role}"] = "+".join(_PREFIXES[kind] + name for kind, name in mapped.get(role, ()))
     for section in ("probability", "outcome"):
         values = msgspec.structs.asdict(getattr(settings, section))
         found |= {f"{section}.{name}": value for name, value in values.items()}
     return {name: msgspec.json.encode(value, order="sorted").decode() for name, value in found.items()}
-
-
-def _source(part: tuple[str, str]) -> str:
-    kind, name = part
-    return {"field": "", "key": "@key", "header": "@header.", "const": "@const:"}[kind] + name
 
 
 def shared_settings(settings: Settings) -> dict[str, str]:

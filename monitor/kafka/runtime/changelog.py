@@ -8,23 +8,14 @@ from monitor.errors import StoredDataError, UnavailableError
 from monitor.kafka.cluster.offsets import Partition
 from monitor.kafka.runtime.session import Session
 from monitor.kafka.runtime.start import MEND
-from monitor.storage.log import (
-    CHANGE,
-    RECORD_COST_BYTES,
-    SNAPSHOT_BEGINS,
-    SNAPSHOT_ENDS,
-    SNAPSHOT_PART,
-    Loadable,
-    Replay,
-    records_of,
-)
+from monitor.storage import log
 
 _SMALLEST_LOG_BYTES = 8 * 2**20
 _TRANSACTION_BYTES = 16 * 2**20  # a snapshot spans transactions, so that none nears its timeout
 _TRIM_INPUT_SECONDS = 60
 
 
-class Durable(Loadable, Protocol):
+class Durable(log.Loadable, Protocol):
     @property
     def needs_compaction(self) -> bool: ...
     def changes(self) -> bytes | None: ...
@@ -38,17 +29,14 @@ State = TypeVar("State", bound=Durable)
 class Changelog(Generic[State]):
     """One partition of a changelog, the input partition that it belongs to, and the state that it holds."""
 
-    def __init__(
-        self, partition: Partition, source: Partition, new: Callable[[], State], clock: Callable[[], float] = monotonic
-    ) -> None:
+    def __init__(self, partition: Partition, source: Partition, new: Callable[[], State]) -> None:
         self.state = new()
         self._partition = partition
         self._source = source
         self._new = new
-        self._clock = clock
         self._number: int | None = None  # of the newest record; None until restored
         self._cost = 0  # of loading what was written since the last snapshot began
-        self._trimmed_at = clock()
+        self._trimmed_at = monotonic()
 
     def restore(self, session: Session) -> Iterator[None]:
         """Load the state as of the committed position, unless that is the state in hand."""
@@ -58,7 +46,7 @@ class Changelog(Generic[State]):
         self.state = self._new()
         self._number = None
         self._cost = 0
-        replay = Replay(self._new)
+        replay = log.Replay(self._new)
         try:
             for messages in session.read(self._partition):
                 for message in messages:
@@ -80,7 +68,7 @@ class Changelog(Generic[State]):
     def write(self, session: Session) -> None:
         """Add the state's changes to the open transaction."""
         if (changes := self.state.changes()) is not None:
-            self._append(session, CHANGE, changes)
+            self._append(session, log.CHANGE, changes)
 
     def tend(self, session: Session, in_backlog: bool = False) -> None:
         """Between transactions: snapshot if the log has outgrown the state, and trim what is no longer needed.
@@ -91,28 +79,28 @@ class Changelog(Generic[State]):
         if self.state.needs_compaction or self._cost > most_cost:
             self._snapshot(session)
         committed = session.positions[self._source].committed
-        if committed and self._clock() - self._trimmed_at > _TRIM_INPUT_SECONDS:
+        if committed and monotonic() - self._trimmed_at > _TRIM_INPUT_SECONDS:
             session.trim(self._source, committed[0])
-            self._trimmed_at = self._clock()
+            self._trimmed_at = monotonic()
 
     def _snapshot(self, session: Session) -> None:
         begins_at = session.end(self._partition)
         self._cost = committed_cost = 0
-        self._append(session, SNAPSHOT_BEGINS, b"")
+        self._append(session, log.SNAPSHOT_BEGINS, b"")
         for part in self.state.snapshot():
-            self._append(session, SNAPSHOT_PART, part)
+            self._append(session, log.SNAPSHOT_PART, part)
             if self._cost - committed_cost > _TRANSACTION_BYTES:
                 session.commit()
                 committed_cost = self._cost
-        self._append(session, SNAPSHOT_ENDS, b"")
+        self._append(session, log.SNAPSHOT_ENDS, b"")
         session.commit()
         self._cost = min(self._cost, self.state.nbytes)
         session.trim(self._partition, begins_at)
 
     def _append(self, session: Session, kind: int, value: bytes) -> None:
         assert self._number is not None
-        for key, piece in records_of(kind, value, self._number + 1):
+        for key, piece in log.records_of(kind, value, self._number + 1):
             self._number += 1
             session.send(self._partition[0], piece, key, self._partition[1])
-        self._cost += len(value) + RECORD_COST_BYTES
+        self._cost += len(value) + log.RECORD_COST_BYTES
         session.positions[self._source].note = str(self._number)

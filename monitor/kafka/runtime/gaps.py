@@ -38,7 +38,7 @@ def skip_gap(settings: Settings, start: Start, session: Session, partition: Part
         lost += max(0, at.offset - max(before, start.first_promised(partition, at.topic_id)))
     # A broker that has just become the leader can give an old end, so only a refused fetch proves a truncation.
     elif partition in session.out_of_range and at.offset > (end := offset_of(session.admin, partition, latest=True)):
-        lost = lost + at.offset - end
+        lost += at.offset - end
         at.offset = end
     if lost:
         log.error(
@@ -48,9 +48,8 @@ def skip_gap(settings: Settings, start: Start, session: Session, partition: Part
     if partition[0] != settings.outcomes or not (gap.is_loss or at.offset != before):
         return gap
     is_truncated = at.offset < before
-    return gap._replace(
-        outcomes_until_ms=int(time.time() * 1000) if is_truncated else gap_end_ms(session.admin, partition)
-    )
+    until_ms = int(time.time() * 1000) if is_truncated else gap_end_ms(session.admin, partition)
+    return gap._replace(outcomes_until_ms=until_ms)
 
 
 def gap_end_ms(admin: AdminClient, partition: Partition) -> int:

@@ -153,7 +153,7 @@ def fetch_records(settings: Settings, keys: Mapping[int, bytes]) -> dict[int, by
         heard_at = time.monotonic()
         while reader.positions[partition] <= offsets[-1] and not reader.ended:
             messages = reader.poll(0.2).get(partition, [])
-            found = {at: m.value() or b"" for m in messages if (at := m.offset()) in keys and keys[at] == m.key()}
+            found = {at: m.value() or b"" for m in messages if (at := m.offset() or 0, m.key()) in keys.items()}
             values |= found
             if messages:
                 heard_at = time.monotonic()

@@ -51,6 +51,7 @@ class Task:
     def __init__(self, context: Context) -> None:
         self.context = context
         self.settings = context.settings
+        self.names = names(self.settings)
         self.vitals = Vitals(turned_at=time.time(), restoring=True)
 
     @property
@@ -116,7 +117,7 @@ class Loop:
                 self._look_at_topics()
             session = Session(self._membership, task.largest_record)
             if task.context.layout.trims:
-                session.watch([*task.topics, *task.outputs, *task.watched, names(settings).positions])
+                session.watch([*task.topics, *task.outputs, *task.watched, task.names.positions])
             session.open(task.topics)
             while not self._stop.is_set():
                 self._turn(session)
@@ -168,9 +169,8 @@ class Loop:
         task.step(session, batch, int(time.time() * 1000))
         vitals.records += len(batch)
         now = time.monotonic()
-        if session.has_uncommitted_output or (
-            now - session.committed_at > _COMMIT_OFFSETS_SECONDS and session.uncommitted
-        ):
+        offsets_are_due = now - session.committed_at > _COMMIT_OFFSETS_SECONDS
+        if session.has_uncommitted_output or (offsets_are_due and session.uncommitted):
             session.commit()
         if now - self._lag_at > 1:
             vitals.lag = session.measure_lag()

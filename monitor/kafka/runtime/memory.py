@@ -3,7 +3,6 @@
 import ctypes
 import platform
 import time
-from collections.abc import Iterable
 
 from monitor.report.vitals import Vitals
 
@@ -24,11 +23,10 @@ class MemoryTrimmer:
         self._work = 0
         self._was_busy = True
 
-    def tend(self, loops: Iterable[Vitals]) -> None:
+    def tend(self, loops: list[Vitals]) -> None:
         now = time.monotonic()
         if not self._glibc or now - self._looked_at < _LULL_SECONDS:
             return
-        loops = list(loops)
         work = sum(vitals.records + vitals.commits for vitals in loops)
         is_busy = work - self._work > _LULL_RECORDS or any(vitals.restoring for vitals in loops)
         if (self._was_busy and not is_busy) or now - self._trimmed_at > _LONGEST_SECONDS:

@@ -292,9 +292,8 @@ class Session:
                 return call(_CALL_SECONDS)
             except KafkaException as exception:
                 error = exception.args[0]
-                may_pass = error.retriable() or (
-                    error.code() == KafkaError._TIMED_OUT and not error.txn_requires_abort()
-                )
+                has_timed_out = error.code() == KafkaError._TIMED_OUT
+                may_pass = error.retriable() or (has_timed_out and not error.txn_requires_abort())
                 if not may_pass or self._membership.is_stopping() or time.monotonic() > deadline:
                     raise
                 self._vitals.turned_at = time.time()

@@ -1,18 +1,15 @@
 """Stage 1 on Kafka, for outcomes and the first start's backlog of predictions: rows for the join, and no output."""
 
 import time
-from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
-from confluent_kafka import Message
 
 from monitor.arrays import Ints, Mask
 from monitor.calibration.registry import Registry
 from monitor.calibration.serving import Calibrate
 from monitor.join.batches import BACKFILLED, INPUT_GAPS, RowBatch, Watermark, records_of
 from monitor.kafka.cluster.offsets import Partition
-from monitor.kafka.cluster.topics import names
 from monitor.kafka.runtime.arrivals import Arrivals, rejection
 from monitor.kafka.runtime.gaps import Gap, skip_gap
 from monitor.kafka.runtime.loop import Context, Task
@@ -38,7 +35,6 @@ class Intake(Task):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.topics = [self.settings.predictions, self.settings.outcomes]
-        self._names = names(self.settings)
         self._decoders = {side: MessageDecoder(self.settings, side) for side in SIDES}
         self._builder = RowBuilder(self.settings)
         self._stage = Calibrate(Registry(remember=0), context.layout.shards)
@@ -50,7 +46,7 @@ class Intake(Task):
         self._was_caught_up = False
 
     def take_over(self, session: Session) -> Iterator[None]:
-        start, is_real = self.context.start, self.context.layout.trims
+        start = self.context.start
         self._partition_counts = {topic: session.partition_count(topic) for topic in self.topics}
         self._newest_ms = {}
         self._oldest_unread_ms = {}
@@ -59,20 +55,19 @@ class Intake(Task):
         for partition, at in session.positions.items():
             if partition[0] == self.settings.predictions and not self.is_live:
                 at.stop = start.backlog_end(partition[1], at.topic_id)
-            if is_real:
+            if self.context.layout.trims:
                 gaps.append(skip_gap(self.settings, start, session, partition))
                 yield
         self._report(session, gaps)
 
     def _report(self, session: Session, gaps: list[Gap]) -> None:
         """It commits with the positions that pass the gaps, so each is reported once."""
-        counts = +Counter(
-            {"input_lost": sum(gap.records for gap in gaps), INPUT_GAPS: sum(gap.is_loss for gap in gaps)}
-        )
+        totals = {"input_lost": sum(gap.records for gap in gaps), INPUT_GAPS: sum(gap.is_loss for gap in gaps)}
+        counts = {name: total for name, total in totals.items() if total}
         until_ms = max((gap.outcomes_until_ms for gap in gaps), default=0)
         for shard in range(self._stage.shards) if counts or until_ms else ():
-            row_batch = RowBatch(counts={} if shard else dict(counts), outcomes_lost_until_ms=until_ms)
-            session.send(self._names.rows, wire.pack(row_batch), session.commit_key(), shard)
+            row_batch = RowBatch(counts={} if shard else counts, outcomes_lost_until_ms=until_ms)
+            session.send(self.names.rows, wire.pack(row_batch), session.commit_key(), shard)
 
     def decode(self, batch: Batch, now_ms: int) -> None:
         runs = {side: batch.of(getattr(self.settings, side)) for side in SIDES}
@@ -80,13 +75,13 @@ class Intake(Task):
 
     def step(self, session: Session, batch: Batch, now_ms: int) -> None:
         row_batches: list[tuple[int, RowBatch]] = []
-        for side, topic in zip(SIDES, (self.settings.predictions, self.settings.outcomes), strict=True):
+        for side in SIDES:
             if arrivals := self._arrivals.pop(side, None):
                 built, backfill = self._rows(session, side, arrivals, now_ms)
-                self._reject(session, arrivals.records, built)
-                row_batches += enumerate(
-                    self._stage.row_batches(built, side, self._arrival_times(topic, arrivals, now_ms))
-                )
+                for row in np.flatnonzero(built.reasons).tolist():
+                    session.send(self.names.rejected, rejection(arrivals.records[row], REASONS[built.reasons[row]]))
+                times = self._arrival_times(getattr(self.settings, side), arrivals, now_ms)
+                row_batches += enumerate(self._stage.row_batches(built, side, times))
                 if backfill is not None and (backfilled := int(backfill[built.reasons == 0].sum())):
                     row_batches[-1][1].counts[BACKFILLED] = backfilled
         if watermarks := self._watermarks(session, now_ms, bool(row_batches)):
@@ -98,7 +93,7 @@ class Intake(Task):
         for shard, row_batch in row_batches:
             if len(row_batch.forecasts) or len(row_batch.outcomes) or row_batch.counts or row_batch.watermarks:
                 for record in records_of(row_batch):
-                    session.send(self._names.rows, record, key, shard)
+                    session.send(self.names.rows, record, key, shard)
 
     def _rows(self, session: Session, side: Side, arrivals: Arrivals, now_ms: int) -> tuple[Rows, Mask | None]:
         columns, stamps = arrivals.decoded.columns, arrivals.messages.stamps
@@ -112,10 +107,6 @@ class Intake(Task):
 
     def _serve(self, session: Session, arrivals: Arrivals, built: Rows, backfill: Mask | None, now_ms: int) -> None:
         """A backlog was never served, and is not now."""
-
-    def _reject(self, session: Session, records: list[Message], built: Rows) -> None:
-        for row in np.flatnonzero(built.reasons).tolist():
-            session.send(self._names.rejected, rejection(records[row], REASONS[built.reasons[row]]))
 
     def _arrival_times(self, topic: str, arrivals: Arrivals, now_ms: int) -> Ints:
         """Each partition's time as its records are read: it never runs back, and never ahead of now."""
@@ -140,9 +131,7 @@ class Intake(Task):
             if session.is_drained(partition):
                 self._newest_ms[partition] = self._oldest_unread_ms[partition] = now_ms - _FETCH_DELAY_MS
             topic, number = partition
-            source, time_ms = (
-                f"{self.name}/{topic == self.settings.outcomes:d}",
-                self._oldest_unread_ms.get(partition, 0),
-            )
+            source = f"{self.name}/{topic == self.settings.outcomes:d}"
+            time_ms = self._oldest_unread_ms.get(partition, 0)
             watermarks.append(Watermark(source, number, self._partition_counts[topic], time_ms, at.is_caught_up))
         return watermarks

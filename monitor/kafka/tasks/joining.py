@@ -8,7 +8,6 @@ from itertools import chain
 from monitor.join.batches import Order, RowBatch, SumBatch, records_of
 from monitor.join.shard import Shard
 from monitor.join.sieve import EpisodeSieve
-from monitor.kafka.cluster.topics import names
 from monitor.kafka.runtime.changelog import Changelog
 from monitor.kafka.runtime.gaps import check_no_gap
 from monitor.kafka.runtime.loop import Context, Task
@@ -28,8 +27,7 @@ class Joining(Task):
     def __init__(self, context: Context, reports: ReportStore) -> None:
         super().__init__(context)
         self._reports = reports
-        self._names = names(self.settings)
-        self.topics = [self._names.rows]
+        self.topics = [self.names.rows]
         self._logs: dict[int, Changelog[Shard]] = {}
         self._sieve = EpisodeSieve()
         self._told: dict[int, tuple[bool, float]] = {}  # what the judge last heard of each shard
@@ -52,12 +50,12 @@ class Joining(Task):
         self._note_size()
 
     def step(self, session: Session, batch: Batch, now_ms: int) -> None:
-        runs = batch.of(self._names.rows)
+        runs = batch.of(self.names.rows)
         # Under load, longer batches hold more pairs for each sum, which spares both this stage and the judge.
         is_loaded = sum(map(len, chain.from_iterable(runs.values()))) > _LOADED_BYTES
         self.linger_seconds = _LOADED_LINGER_SECONDS if is_loaded else Joining.linger_seconds
         for number in self._logs:
-            caught_up = session.positions[self._names.rows, number].is_caught_up
+            caught_up = session.positions[self.names.rows, number].is_caught_up
             if number in runs or (caught_up and self._told.get(number, (False,))[0]):
                 row_batches = [wire.unpack(message.value() or b"", RowBatch) for message in runs.get(number, ())]
                 self._process(session, number, row_batches, now_ms)
@@ -71,22 +69,21 @@ class Joining(Task):
         self._logs = {}
 
     def _process(self, session: Session, number: int, row_batches: list[RowBatch], now_ms: int) -> None:
-        changelog, key = self._logs[number], session.commit_key((self._names.rows, number))
+        changelog, key = self._logs[number], session.commit_key((self.names.rows, number))
         sum_batch = changelog.state.process(row_batches, now_ms)
         self._sieve.sift(sum_batch)
-        sum_batch.behind |= not session.positions[self._names.rows, number].is_caught_up
+        sum_batch.behind |= not session.positions[self.names.rows, number].is_caught_up
         if sum_batch.blocks or sum_batch.counts or self._told.get(number) != (sum_batch.behind, sum_batch.sample):
             for record in records_of(sum_batch):
-                session.send(self._names.sums, record, key)
+                session.send(self.names.sums, record, key)
             self._told[number] = sum_batch.behind, sum_batch.sample
         for deletion in filter(None, (row_batch.deletion for row_batch in row_batches)):
-            session.send(
-                self._names.sums, wire.pack(SumBatch(number, order=Order("deleted", number=deletion.number))), key
-            )
+            answer = SumBatch(number, order=Order("deleted", number=deletion.number))
+            session.send(self.names.sums, wire.pack(answer), key)
         changelog.write(session)
 
     def _changelog(self, number: int) -> Changelog[Shard]:
-        partition, source = (self._names.join_changelog, number), (self._names.rows, number)
+        partition, source = (self.names.join_changelog, number), (self.names.rows, number)
         return Changelog(partition, source, partial(Shard, self.settings, number, self._reports.index))
 
     def _note_size(self) -> None:

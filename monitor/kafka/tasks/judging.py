@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from monitor.calibration.registry import Registry
 from monitor.join.batches import RowBatch, SumBatch
@@ -10,7 +11,7 @@ from monitor.judge.patch import blocks_of
 from monitor.judge.rounds import Clock, Rounds
 from monitor.judge.stream import Stream
 from monitor.kafka.cluster.tail import RegistryFeed
-from monitor.kafka.cluster.topics import Names, names
+from monitor.kafka.cluster.topics import Names
 from monitor.kafka.runtime.changelog import Changelog
 from monitor.kafka.runtime.gaps import check_calibrators, check_no_gap
 from monitor.kafka.runtime.history import HistoryIndex
@@ -33,15 +34,14 @@ class Judging(Task):
     def __init__(self, context: Context, reports: ReportStore) -> None:
         super().__init__(context)
         self._reports = reports
-        self._names = names(self.settings)
-        self.topics = [self._names.sums]
-        self.watched = [self._names.calibrators]
-        self._source = (self._names.sums, 0)
+        self.topics = [self.names.sums]
+        self.watched = [self.names.calibrators]
+        self._source = (self.names.sums, 0)
         self._feed = RegistryFeed(self.settings, Registry())
         self.forget()
 
     def forget(self) -> None:
-        partition = (self._names.judge_changelog, 0)
+        partition = (self.names.judge_changelog, 0)
         self._log = Changelog(partition, self._source, lambda: Judge(self.settings, self._feed.registry))
         self._rounds: Rounds | None = None
         self.is_busy = False
@@ -61,7 +61,7 @@ class Judging(Task):
         yield from self._log.restore(session)
         judge = self._log.state
         if self._rounds is None or self._rounds.judge is not judge:
-            publisher = _Topics(session, self._names, self._reports.index)
+            publisher = _Topics(session, self.names, self._reports.index)
             self._rounds = Rounds(judge, self.context.layout.shards, publisher, Clock())
         self.vitals.state_bytes = judge.resident_bytes
 
@@ -80,25 +80,25 @@ class Judging(Task):
                 self.vitals.state_bytes = rounds.judge.resident_bytes
 
 
+@dataclass
 class _Topics:
     """Adds the judge's results to a session's next commit."""
 
-    def __init__(self, session: Session, topics: Names, index: HistoryIndex) -> None:
-        self._session = session
-        self._topics = topics
-        self._index = index
+    session: Session
+    topics: Names
+    index: HistoryIndex
 
     def decisions(self, decisions: Decisions) -> None:
-        send, topics = self._session.send, self._topics
+        send, topics = self.session.send, self.topics
         for key, value in decisions.calibrators:
             send(topics.calibrators, value, key)
         for gone in decisions.forgotten:
             self.stream(gone, None)
             blocks = blocks_of(gone.unpublished_steps.union(gone.history.by_step()[0].tolist()))
-            for key, nothing in self._index.records_of(gone.name, Series(gone.history.step_ms), blocks, None):
+            for key, nothing in self.index.records_of(gone.name, Series(gone.history.step_ms), blocks, None):
                 send(topics.history, nothing, key)
         for shard in decisions.deletion.shards if decisions.deletion else ():
-            send(topics.rows, wire.pack(RowBatch(deletion=decisions.deletion)), self._session.commit_key(), shard)
+            send(topics.rows, wire.pack(RowBatch(deletion=decisions.deletion)), self.session.commit_key(), shard)
         for stream, incident in decisions.incidents:
             send(topics.incidents, incident_record(stream, incident), stream.encode())
             event = "opened" if incident.cleared_at is None else "ended"
@@ -106,11 +106,11 @@ class _Topics:
 
     def stream(self, stream: Stream, report: StreamReport | None) -> None:
         record = None if report is None else wire.pack(StreamRecord(report, stream.history.design_effect))
-        self._session.send(self._topics.reports, record, stream_key(stream.name))
+        self.session.send(self.topics.reports, record, stream_key(stream.name))
 
     def history(self, stream: Stream, blocks: list[Period]) -> None:
-        for key, value in self._index.records_of(stream.name, stream.history, blocks, stream.patch.steps):
-            self._session.send(self._topics.history, value, key)
+        for key, value in self.index.records_of(stream.name, stream.history, blocks, stream.patch.steps):
+            self.session.send(self.topics.history, value, key)
 
     def header(self, report: Report) -> None:
-        self._session.send(self._topics.reports, wire.pack(report), HEADER_KEY)
+        self.session.send(self.topics.reports, wire.pack(report), HEADER_KEY)

@@ -67,9 +67,8 @@ class Live(Intake):
         rewrite = built.reasons != 0
         rewrite[decoded.has_output_fields] = True
         before, after = self.context.layout.output_stamp_range_ms
-        accepted = (messages.stamps > now_ms - before + _STAMP_MARGIN_MS) & (
-            messages.stamps < now_ms + max(after - _STAMP_MARGIN_MS, 0)
-        )
+        accepted = messages.stamps > now_ms - before + _STAMP_MARGIN_MS
+        accepted &= messages.stamps < now_ms + max(after - _STAMP_MARGIN_MS, 0)
         stamps = np.where(accepted, messages.stamps, now_ms)  # the broker would refuse the record for ever
         partitions: Any = repeat(-1)
         if self._keeps_partitions:
@@ -80,10 +79,8 @@ class Live(Intake):
             served, versions, stamps, rewrite = served[emit], versions[emit], stamps[emit], rewrite[emit]
         outputs = with_output_fields(values, served, versions, np.flatnonzero(rewrite).tolist())
         topic, no_callback = repeat(self.settings.output), repeat(None)
-        deque(
-            map(session.begin(), topic, outputs, keys, partitions, no_callback, no_callback, stamps.tolist(), headers),
-            0,
-        )
+        arguments = topic, outputs, keys, partitions, no_callback, no_callback, stamps.tolist(), headers
+        deque(map(session.begin(), *arguments), 0)
         self._emitted_stamps = stamps
 
     def _oversized(self, values: list[Any], keys: Any, headers: Any, longest: int) -> Mask | None:
@@ -101,8 +98,7 @@ class Live(Intake):
 
     def _note_latency(self, stamps: Ints) -> None:
         seconds = np.maximum(time.time() - stamps / 1000, 0)
-        counts = np.bincount(
-            np.searchsorted(LATENCY_BUCKETS_SECONDS, seconds), minlength=len(self.vitals.latency_counts)
-        )
+        buckets = np.searchsorted(LATENCY_BUCKETS_SECONDS, seconds)
+        counts = np.bincount(buckets, minlength=len(self.vitals.latency_counts))
         self.vitals.latency_counts = (counts + self.vitals.latency_counts).tolist()
         self.vitals.latency_sum_seconds += float(seconds.sum())

@@ -13,13 +13,7 @@ from monitor.web.page.axes import path, value_axis
 
 MOST_CALENDAR_PERIODS = 120
 _MOST_NAMED_PERIODS = 10
-_UNITS = {
-    "year": 365 * wording.SECONDS_PER_DAY,
-    "day": wording.SECONDS_PER_DAY,
-    "hour": 3600,
-    "minute": 60,
-    "second": 1,
-}
+_UNIT_SECONDS = {"year": 365 * 86_400, "day": 86_400, "hour": 3600, "minute": 60, "second": 1}
 _LONG_TEXT = 32
 _UNIT_AXIS = value_axis([0, 1], intervals=4)
 
@@ -31,8 +25,8 @@ def render(**values: object) -> str:
 def duration(seconds: float | None) -> str:
     if seconds is None:
         return wording.MISSING
-    unit = next((unit for unit, size in _UNITS.items() if seconds >= 2 * size or seconds == size), "second")
-    return wording.plural(round(seconds / _UNITS[unit]), unit)
+    unit = next((unit for unit, size in _UNIT_SECONDS.items() if seconds >= 2 * size or seconds == size), "second")
+    return wording.plural(round(seconds / _UNIT_SECONDS[unit]), unit)
 
 
 def percent(share: float | None) -> str:

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import NamedTuple
 
-from monitor.report.document import Report, StreamReport
+from monitor.report.document import Report
 from monitor.report.scores import Summary
 from monitor.stats.scores import summarise_all
 from monitor.sums.periods import BASELINE_LAG_STEPS, WINDOW_STEPS, Period
@@ -28,7 +28,7 @@ class Panel:
         self.name = name
         self.stream = report.streams[name]
         self.past = Past(self.stream, history)
-        self.has_times = _has_times(report, self.stream)
+        self.has_times = all(notice.code != "no_times" for notice in (*report.warnings, *self.stream.warnings))
         self.named = self.past.named_periods() if self.has_times else {}
         self.views: list[View] = []
         self.timelines: dict[Period, tuple[Timeline, list[int]]] = {}  # each with the views that it serves
@@ -37,9 +37,8 @@ class Panel:
         """Open on what the verdict is about."""
         if not self.named:
             whole = self.past.whole
-            self._add(
-                View("All time", whole, {"all": self.stream.overall}, reliability(self.past.history, whole)), whole
-            )
+            view = View("All time", whole, {"all": self.stream.overall}, reliability(self.past.history, whole))
+            self._add(view, whole)
             return
         incident, window = self.stream.open_incident, self.named.get("Latest window")
         is_busy = window is not None and self.past.pairs_in(window) >= ENOUGH_PAIRS
@@ -51,10 +50,8 @@ class Panel:
 
     def show_period(self, start: datetime | None, end: datetime | None) -> None:
         period, _ = self.past.compared(start, end)
-        self._add(
-            self._view(next((name for name, named in self.named.items() if named == period), ""), period),
-            self._around(period) if period.length else self.past.whole,
-        )
+        name = next((name for name, named in self.named.items() if named == period), "")
+        self._add(self._view(name, period), self._around(period) if period.length else self.past.whole)
 
     def offer_others(self, most_calendar_periods: int) -> None:
         """Draw every period that can be chosen, for a file that has no server to ask."""
@@ -86,7 +83,3 @@ class Panel:
                 self.timelines[shown] = Timeline(self.past, shown), []
             self.timelines[shown][1].append(len(self.views))
         self.views.append(view)
-
-
-def _has_times(report: Report, stream: StreamReport) -> bool:
-    return all(notice.code != "no_times" for notice in (*report.warnings, *stream.warnings))
