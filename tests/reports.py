@@ -2,11 +2,18 @@
 
 from datetime import UTC, datetime
 
-from monitor.report.calibration import CalibratorReport
-from monitor.report.cause import Breakdown
-from monitor.report.document import Counts, JoinHealth, Report, StreamReport
-from monitor.report.drift import Decile, Incident
-from monitor.report.scores import Course, Summary
+from monitor.report.document import (
+    Breakdown,
+    CalibratorReport,
+    Counts,
+    Course,
+    Decile,
+    Incident,
+    JoinHealth,
+    Report,
+    StreamReport,
+    Summary,
+)
 
 
 def incident(**fields):

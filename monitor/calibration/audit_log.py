@@ -6,7 +6,7 @@ from monitor.calibration.orders import version_event
 from monitor.calibration.registry import Event, PoolLog
 from monitor.calibration.table import Table
 from monitor.instants import to_datetime
-from monitor.report.calibration import Promotion
+from monitor.report.document import Promotion
 
 
 class PoolListing(Struct):

@@ -12,7 +12,7 @@ from monitor.calibration.refit import Refit
 from monitor.calibration.registry import PoolLog, Registry
 from monitor.calibration.table import Table
 from monitor.drift.ripeness import Ripeness
-from monitor.report.calibration import CalibratorReport
+from monitor.report.document import CalibratorReport
 from monitor.report.notices import Notice
 from monitor.settings import CalibrationSettings
 from monitor.stats.batch import Runs

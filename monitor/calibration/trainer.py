@@ -19,7 +19,7 @@ from monitor.calibration.report import Standing, report_calibrator
 from monitor.calibration.sources import Source, frontier_of, read
 from monitor.calibration.table import Curve
 from monitor.drift.ripeness import NEVER, Ripeness
-from monitor.report.calibration import CalibratorReport
+from monitor.report.document import CalibratorReport
 from monitor.report.notices import Notice
 from monitor.settings import Settings
 from monitor.storage import wire

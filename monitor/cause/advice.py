@@ -1,7 +1,7 @@
 """What an incident tells the person on call to do."""
 
 from monitor.cause.selection import CoverageBreak
-from monitor.report.cause import Change
+from monitor.report.document import Change
 from monitor.report.wording import moment
 from monitor.sums.slices import quoted
 

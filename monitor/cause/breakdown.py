@@ -7,7 +7,7 @@ from monitor.cause.changes import VERSIONED, ChangeLog
 from monitor.cause.score_shift import STEPS_READ, score_shift
 from monitor.cause.selection import executed_forecasts, executed_only_notice
 from monitor.drift.ripeness import Ripeness
-from monitor.report.cause import Breakdown, Selection, Slice
+from monitor.report.document import Breakdown, Selection, Slice
 from monitor.report.notices import Notice
 from monitor.stats.batch import Runs
 from monitor.stats.correlation import repetition, variance_inflation

@@ -8,7 +8,7 @@ import numpy as np
 
 from monitor.arrays import Floats
 from monitor.instants import to_datetime
-from monitor.report.cause import Change
+from monitor.report.document import Change
 from monitor.stats.batch import Runs, end_to_end
 from monitor.stats.comparison import Comparison
 from monitor.stats.correlation import repetition

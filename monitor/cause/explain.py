@@ -17,8 +17,7 @@ from monitor.cause.changes import VERSIONED, ChangeLog, Handover
 from monitor.cause.selection import coverage_break
 from monitor.drift.ripeness import Ripeness
 from monitor.instants import to_epoch_ms
-from monitor.report.cause import Cause
-from monitor.report.drift import Incident
+from monitor.report.document import Cause, Incident
 from monitor.stats.comparison import Comparison
 from monitor.stats.correlation import repetition
 from monitor.sums.history import EXECUTED, History

@@ -18,7 +18,7 @@ from monitor.kafka.admin.registry import publish_event, read_registry
 from monitor.kafka.cluster.clients import connect
 from monitor.kafka.cluster.topics import create_missing, names
 from monitor.kafka.runtime.published import read_report
-from monitor.report.calibration import Promotion
+from monitor.report.document import Promotion
 from monitor.settings import Settings
 
 _SHOWN_RAW = (0, 0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 1)

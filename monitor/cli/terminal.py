@@ -3,10 +3,8 @@
 from click import echo, style
 
 from monitor.cli.printing import plain, print_table, print_wrapped
-from monitor.report.document import Report, StreamReport
-from monitor.report.drift import Incident
+from monitor.report.document import Incident, Report, StreamReport, Summary
 from monitor.report.notices import Notice
-from monitor.report.scores import Summary
 from monitor.report.wording import count_standings, label, moment, notable_counts, number, plural, standing, worst_first
 
 # What fits on a screen or two. `--json` has the rest.

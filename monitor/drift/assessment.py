@@ -6,7 +6,7 @@ import numpy as np
 
 from monitor.drift.ripeness import Ripeness
 from monitor.drift.wait import WaitRule
-from monitor.report.drift import State
+from monitor.report.document import State
 from monitor.report.notices import Notice
 from monitor.report.wording import plural
 from monitor.settings import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS, Settings

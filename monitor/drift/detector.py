@@ -6,7 +6,7 @@ import numpy as np
 
 from monitor.arrays import Floats
 from monitor.drift.running import RunningSums
-from monitor.report.drift import Kind
+from monitor.report.document import Kind
 from monitor.stats.contrast import TINY, Contrast
 
 

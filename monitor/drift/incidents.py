@@ -19,7 +19,7 @@ from monitor.drift.running import DAWN, REACH, RunningSums
 from monitor.drift.sequential import SequentialRule
 from monitor.drift.shift import describe
 from monitor.instants import to_datetime
-from monitor.report.drift import Ending, Incident
+from monitor.report.document import Ending, Incident
 from monitor.report.wording import plural
 from monitor.settings import Settings
 from monitor.sums.history import SLOTS_PER_STEP, History

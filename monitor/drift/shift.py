@@ -5,7 +5,7 @@ import numpy as np
 from monitor.arrays import Floats, Mask
 from monitor.drift.detector import Alarm
 from monitor.drift.running import WINDOWS, RunningSums
-from monitor.report.drift import Kind
+from monitor.report.document import Kind
 from monitor.stats.contrast import LEVEL, TINY, Contrast, compare_bands, miscalibration, rate_of
 
 LEFT_SHARE = 0.25  # a shift, or a model's resolution, is gone when less than this share of it is left

@@ -18,7 +18,7 @@ from monitor.join.names import Deletion, StreamNames, matches
 from monitor.judge.journal import Entered, Entry, Forgotten, Journal, Learned, Published, Tracked
 from monitor.judge.ledger import STREAMS_REFUSED, STREAMS_UNNAMED, Ledger
 from monitor.judge.stream import Stream
-from monitor.report.drift import Ending, Incident
+from monitor.report.document import Ending, Incident
 from monitor.settings import Settings
 from monitor.storage import wire
 from monitor.sums.periods import Period

@@ -14,10 +14,8 @@ from monitor.judge.judge import Judge
 from monitor.judge.ledger import STREAMS_REFUSED, STREAMS_UNNAMED
 from monitor.judge.stream import COURSE_WINDOWS, Stream
 from monitor.judge.verdict import verdict
-from monitor.report.document import Counts, JoinHealth, Report, StreamReport
-from monitor.report.drift import Decile
+from monitor.report.document import Counts, Course, Decile, JoinHealth, Report, StreamReport, Summary
 from monitor.report.notices import Notice
-from monitor.report.scores import Course, Summary
 from monitor.report.wording import plural
 from monitor.stats.deciles import decile_tables, drifting_deciles
 from monitor.stats.scores import summarise_all

@@ -1,8 +1,6 @@
 """A stream's report in a few sentences: what moved, since when, why, and what to do."""
 
-from monitor.report.cause import Cause
-from monitor.report.document import StreamReport
-from monitor.report.drift import Incident, Kind
+from monitor.report.document import Cause, Incident, Kind, StreamReport
 from monitor.report.notices import NoticeCode
 from monitor.report.wording import moment
 

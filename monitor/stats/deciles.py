@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from monitor.arrays import Floats, Ints
-from monitor.report.drift import Decile, Direction
+from monitor.report.document import Decile, Direction
 from monitor.stats.batch import CellRows, Runs, batches, end_to_end
 from monitor.stats.comparison import DECILE_LOGITS, outcome_variance, shape_terms
 from monitor.stats.contrast import PAIRS, TINY, Contrast, band_sums

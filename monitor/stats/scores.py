@@ -7,7 +7,7 @@ import numpy as np
 
 from monitor.arrays import Floats
 from monitor.instants import to_datetime
-from monitor.report.scores import Summary
+from monitor.report.document import Summary
 from monitor.stats.batch import CellRows, Runs, Span, batches, end_to_end
 from monitor.stats.correlation import variance_inflation
 from monitor.stats.isotonic import isotonic

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from monitor.arrays import Floats
-from monitor.report.scores import Summary
+from monitor.report.document import Summary
 from monitor.stats.batch import Runs
 from monitor.stats.comparison import Comparison
 from monitor.stats.contrast import PAIRS, POSITIVES, RESIDUAL, TILT, TINY, band_sums

@@ -13,9 +13,7 @@ from operator import attrgetter
 from typing import Any, Generic, NamedTuple, TypeVar, get_args
 from urllib.parse import quote
 
-from monitor.report.calibration import CalibratorReport
-from monitor.report.document import Counts, Report, StreamReport
-from monitor.report.drift import Direction, State
+from monitor.report.document import CalibratorReport, Counts, Direction, Report, State, StreamReport
 from monitor.report.vitals import LATENCY_BUCKETS_SECONDS, Vitals
 from monitor.settings import Settings
 

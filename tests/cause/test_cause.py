@@ -5,7 +5,7 @@ from bench.cause import audited, causes_found
 from monitor.cause.explain import explain
 from monitor.drift.ripeness import Ripeness
 from monitor.instants import to_datetime
-from monitor.report.drift import Incident
+from monitor.report.document import Incident
 from monitor.settings import DAY_MS
 from monitor.sums.history import EXECUTION_UNKNOWN, History, Variant
 from simulation.causes import STORIES

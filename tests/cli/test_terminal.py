@@ -1,9 +1,8 @@
 import pytest
 
 from monitor.cli.terminal import print_report
-from monitor.report.document import Counts, RejectedExample
+from monitor.report.document import Counts, RejectedExample, Summary
 from monitor.report.notices import Notice
-from monitor.report.scores import Summary
 from tests.reports import incident, report_of, stream_report
 
 

@@ -4,10 +4,7 @@ from typing import get_args
 import pytest
 
 from monitor.judge.verdict import verdict
-from monitor.report.calibration import CalibratorReport
-from monitor.report.cause import Cause
-from monitor.report.document import JoinHealth
-from monitor.report.drift import Kind
+from monitor.report.document import CalibratorReport, Cause, JoinHealth, Kind
 from monitor.report.notices import Notice
 from tests.reports import incident, stream_report
 

@@ -3,12 +3,21 @@
 import time
 from datetime import UTC, datetime
 
-from monitor.report.calibration import CalibratorReport, Promotion
-from monitor.report.cause import Breakdown, Change
-from monitor.report.document import Counts, JoinHealth, Report, StreamReport
-from monitor.report.drift import Decile, Incident
+from monitor.report.document import (
+    Breakdown,
+    CalibratorReport,
+    Change,
+    Counts,
+    Course,
+    Decile,
+    Incident,
+    JoinHealth,
+    Promotion,
+    Report,
+    StreamReport,
+    Summary,
+)
 from monitor.report.notices import Notice
-from monitor.report.scores import Course, Summary
 from monitor.report.vitals import Vitals
 from monitor.sums.series import Series
 

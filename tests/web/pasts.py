@@ -4,9 +4,7 @@ import numpy as np
 
 from monitor.drift.ripeness import Ripeness
 from monitor.instants import to_datetime
-from monitor.report.calibration import CalibratorReport, Promotion
-from monitor.report.cause import Breakdown, Change, Selection, Slice
-from monitor.report.document import JoinHealth
+from monitor.report.document import Breakdown, CalibratorReport, Change, JoinHealth, Promotion, Selection, Slice
 from monitor.report.notices import Notice
 from monitor.settings import DAY_MS
 from monitor.stats.deciles import decile_table

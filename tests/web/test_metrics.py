@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 from prometheus_client.parser import text_string_to_metric_families
 
-from monitor.report.scores import Summary
+from monitor.report.document import Summary
 from monitor.settings import Settings
 from monitor.web.catalogue import SECTIONS
 from monitor.web.metrics import Collector

@@ -11,7 +11,8 @@ from playwright.sync_api import expect
 
 from monitor.report.document import Counts, RejectedExample
 from monitor.report.notices import Notice
-from monitor.settings import Settings
+from monitor.settings import DAY_MS, Settings
+from monitor.sums.series import Series
 from monitor.web.page import render_file
 from monitor.web.server import serve
 from tests.reports import report_of, stream_report
@@ -136,7 +137,8 @@ def test_the_charts_put_the_drift_where_it_happened(page, served):
 def test_both_themes_are_legible_on_a_phone(page, show, scheme, background):
     page.emulate_media(color_scheme=scheme)
     page.set_viewport_size(PHONE)
-    show({"agent": drifted(), "calm": calm(np.arange(99)), "new": (stream_report(state="warming_up"), None)})
+    new = stream_report(state="warming_up"), Series(DAY_MS)
+    show({"agent": drifted(), "calm": calm(np.arange(99)), "new": new})
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") == background
     assert page.evaluate(LOWEST_CONTRAST) >= 4.5
     assert not overflows(page)

@@ -64,7 +64,7 @@ def test_a_value_axis_holds_its_values_between_a_few_distinct_labels(values):
     ],
 )
 def test_time_is_labelled_at_round_instants(days, labels):
-    assert [tick.text for tick in time_axis(0, days * DAY_MS).across] == labels
+    assert [text for _, text in time_axis(0, days * DAY_MS).ticks] == labels
 
 
 @pytest.mark.parametrize(

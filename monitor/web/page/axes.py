@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import NamedTuple
 
 from monitor.instants import to_datetime, to_epoch_ms
 
@@ -18,16 +17,11 @@ TICK_MONTHS = (1, 2, 3, 6, *(12 * years for years in (1, 2, 5, 10, 20, 50, 100, 
 Point = tuple[float, float]
 
 
-class Tick(NamedTuple):
-    at: float
-    text: str
-
-
 @dataclass(frozen=True)
 class Axis:
     low: float
     high: float
-    ticks: Sequence[tuple[float, str]] = ()
+    ticks: Sequence[tuple[float, str]] = ()  # values and their labels
 
     def x(self, value: float) -> float:
         """A value beyond the axis is put on its edge."""
@@ -35,14 +29,6 @@ class Axis:
 
     def y(self, value: float) -> float:
         return round(100 - self.x(value), 2)
-
-    @property
-    def across(self) -> list[Tick]:
-        return [Tick(self.x(value), text) for value, text in self.ticks]
-
-    @property
-    def up(self) -> list[Tick]:
-        return [Tick(self.y(value), text) for value, text in self.ticks]
 
 
 def value_axis(values: Sequence[float], intervals: int = 3) -> Axis:

@@ -3,8 +3,7 @@
 from datetime import datetime
 from typing import NamedTuple
 
-from monitor.report.document import Report
-from monitor.report.scores import Summary
+from monitor.report.document import Report, Summary
 from monitor.stats.scores import summarise_all
 from monitor.sums.periods import BASELINE_LAG_STEPS, WINDOW_STEPS, Period
 from monitor.sums.series import Series

@@ -8,9 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from monitor.instants import to_epoch_ms
-from monitor.report.calibration import Promotion
-from monitor.report.cause import Change
-from monitor.report.drift import Incident
+from monitor.report.document import Change, Incident, Promotion
 from monitor.report.wording import moment, number
 from monitor.stats.deciles import z_by_window
 from monitor.stats.scores import summarise_all

@@ -27,8 +27,7 @@ from monitor.kafka.runtime.changelog import State
 from monitor.kafka.runtime.positions import Place
 from monitor.kafka.runtime.published import read_published
 from monitor.kafka.runtime.start import Origins, Start, known_topic_ids
-from monitor.report.document import Counts, Report
-from monitor.report.drift import Incident
+from monitor.report.document import Counts, Incident, Report
 from monitor.settings import Duration, Settings
 from monitor.storage import wire
 from monitor.storage.log import Replay
