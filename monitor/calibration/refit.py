@@ -1,7 +1,9 @@
 """What a pool should be served: score the candidate on new steps, promote it if it has earned that, and learn."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Protocol
+from functools import partial
+from typing import Any, Protocol
 
 from msgspec import Struct, structs
 from msgspec import field as stored
@@ -16,15 +18,25 @@ from monitor.calibration.table import IDENTITY, KNOTS, Curve, blend
 _RAW = Curve.of_logits(KNOTS)  # the identity, but for never giving exactly 0 or 1
 
 
+LearnerState = AdaptiveState | ClassicState
+_LEARNERS: dict[type, Callable[[Any], "Learner"]] = {AdaptiveState: Adaptive, ClassicState: Classic}
+_NEW_STATES: dict[str, Callable[[], LearnerState]] = {  # by `calibration.method`
+    "adaptive": AdaptiveState,
+    "isotonic": partial(ClassicState, isotonic=True),
+    "platt": partial(ClassicState, isotonic=False),
+    "none": partial(ClassicState, isotonic=False),  # it is never taught
+}
+
+
 class Learner(Protocol):
     @property
-    def state(self) -> AdaptiveState | ClassicState:
+    def state(self) -> LearnerState:
         """What is stored, with the `candidate`, the steps that it was `fitted_on` and the `shock_variance`."""
 
     def learn(self, pairs: Pairs) -> int:
         """Take steps, up to and including the first that leads to a refit. Returns how many it took.
 
-        The result must not depend on how the steps are divided among calls.
+        A refit sets a new `candidate`. The result must not depend on how the steps are divided among calls.
         """
 
     def may_promote(self, step: int) -> bool:
@@ -41,7 +53,7 @@ class Choice(Struct, array_like=True):
 
 
 class RefitState(Struct, array_like=True):
-    learner: AdaptiveState | ClassicState
+    learner: LearnerState
     gate: GateState = stored(default_factory=GateState)
     incumbent: Curve = Curve()
     choice: Choice | None = None  # the newest, until it is published
@@ -51,7 +63,7 @@ class RefitState(Struct, array_like=True):
 
     @classmethod
     def new(cls, method: str, incumbent: Curve) -> "RefitState":
-        return cls(AdaptiveState() if method == "adaptive" else ClassicState(method == "isotonic"), incumbent=incumbent)
+        return cls(_NEW_STATES[method](), incumbent=incumbent)
 
 
 @dataclass
@@ -73,8 +85,7 @@ class Refit:
     learner: Learner = field(init=False)
 
     def __post_init__(self) -> None:
-        learned = self.state.learner
-        self.learner = Adaptive(learned) if isinstance(learned, AdaptiveState) else Classic(learned)
+        self.learner = _LEARNERS[type(self.state.learner)](self.state.learner)
         self.gate = Gate(self.state.gate)
 
     def advance(self, pairs: Pairs, promote: bool, take_effect: bool) -> int:

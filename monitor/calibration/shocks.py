@@ -15,9 +15,10 @@ from monitor.stats import noise
 
 @dataclass(frozen=True)
 class Shocks:
-    """The model of `stats.noise`, applied to the steps' offsets in logits less their trend.
+    """The model of `stats.noise`, applied to the steps' offsets in logits less a clear jump and their trend.
 
     steps: how many of the newest steps it is given.
+    jump_share: the best division into before and after is a change if it explains this share of the variance.
     trend_steps: the mean of so many steps on each side is a trend, not a shock.
     usual_logits: the prior for a shock of size s is in proportion to `√s · exp(-s / usual_logits)`.
     caution: the order of the mean over the models. At 0 it would be geometric, and at 1 plain.
@@ -28,13 +29,16 @@ class Shocks:
     """
 
     steps: int = 200
+    jump_share: float = 0.75
     trend_steps: int = 25
     usual_logits: float = 0.2
     caution: float = 0.75
 
     def variance(self, offsets: Floats, information: Floats) -> Floats:
         """What shocks add to the variance of a mean of many steps, times their number, from (steps, series)."""
-        scores = self._without_trend(offsets, information) / np.sqrt(1 / information + noise.STEP_NOISE**2)
+        scores = self._without_trend(self._without_jump(offsets, information), information) / np.sqrt(
+            1 / information + noise.STEP_NOISE**2
+        )
         unit = len(scores) / information.sum(axis=0) + noise.STEP_NOISE**2  # the variance of a shock of strength 1
         sizes = np.sqrt(unit[:, None] * noise.STRENGTH[1:])
         prior = np.sqrt(sizes) * np.exp((sizes.min(axis=1, keepdims=True) - sizes) / self.usual_logits)
@@ -48,6 +52,20 @@ class Shocks:
     @cached_property
     def _inflations(self) -> Floats:
         return (1 + noise.shock_variance(np.array(2 * self.trend_steps))) ** self.caution
+
+    def _without_jump(self, offsets: Floats, information: Floats) -> Floats:
+        weight = information.cumsum(axis=0)
+        offsets = offsets - np.vecdot(offsets.T, information.T) / weight[-1]
+        # For each division: the mean offset after it less that before, and the sum of squares that this explains.
+        pull = (offsets * information).cumsum(axis=0)
+        jump = -pull * weight[-1] / (weight * (weight[-1] - weight) + 1e-9)
+        jump[-1] = 0
+        explained = -jump * pull
+        best = explained.argmax(axis=0)
+        is_clear = explained.max(axis=0) > self.jump_share * np.vecdot(offsets.T**2, information.T)
+        is_after = np.arange(len(offsets))[:, None] > best
+        without: Floats = offsets - is_after * is_clear * jump[best, np.arange(len(best))]
+        return without
 
     def _without_trend(self, offsets: Floats, information: Floats) -> Floats:
         running = np.zeros((len(offsets) + 1, 2, offsets.shape[1]))

@@ -25,7 +25,10 @@ class Detector(Protocol):
         """The earliest alarm from step `first` up to the time `until`, which may lie within a step."""
 
     def lacks(self, sums: RunningSums) -> tuple[int, int] | None:
-        """The further steps and pairs that it needs before it can page. None if it does not apply to this series."""
+        """The further steps and pairs that it needs before it can page.
+
+        None if it does not apply to this series. Each rule must have a detector that always applies.
+        """
 
 
 def null_variance(change: Contrast, design_effect: float, points: float = 0.5, logits: float = 0.1) -> Floats:

@@ -35,7 +35,7 @@ class SequentialRule:
     quiet_chances: tuple[float, ...] = (0.2, 0.7, 0.7)  # that each has no shocks, which mostly move the level
     slight_weight: float = 3.0  # on the prior of slight shocks, which take years to rule out
     flatter_chance: float = 0.7  # a tilt is more often a loss of skill than a gain
-    calibrated_logits: float = 0.1  # how far a calibrated stream is from its forecasts
+    calibrated_logits: float = 0.05  # how far a calibrated stream is from its forecasts
     wild_steps: float = 2.5  # one wild step can carry a short window, so shocks count 1 + this / its length times
     warm_up_steps: int = 14  # two of each weekday
     warm_up_pairs: int = 50
@@ -76,7 +76,8 @@ class SequentialRule:
         shocks = (unit * (1 + self.wild_steps / WINDOWS))[..., None] * noise.shock_variance(WINDOWS)
 
         offset = int(start.min())
-        runs = np.array([[start, cut], [cut, np.broadcast_to(end, cut.shape)]]) - offset
+        # The onsets that a window stands for are left out, or the drift's own jump would pass for a shock.
+        runs = np.array([[start, cut], [np.minimum(cut + _ONSETS - 1, end), np.broadcast_to(end, cut.shape)]]) - offset
         weights = noise.log_likelihood(noise.running_energy(sums.scores(offset, end.max())), runs)
         weights += noise.log_prior(np.array(self.quiet_chances)[:, None])
         weights += np.log(self.slight_weight) * ((noise.STRENGTH > 0) & (noise.STRENGTH < 0.3))

@@ -3,6 +3,7 @@
 A *stride* of many rounds is joined and judged at once. The trainers then go through its rounds, each as it stood.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 import numpy as np
@@ -80,13 +81,22 @@ class Replay:
     def play(self, progress: Progress = iter) -> None:
         step_ms, join = self.settings.time.step, self.settings.join
         moments = moments_of(self._spools["predictions"], self._spools["outcomes"], step_ms, self._silence_counts)
-        by_time = sorted(zip(self._first_ms.tolist(), self._labels, strict=True), reverse=True)
-        debuts_ms = {(label.stream, label.pool): first_ms for first_ms, label in by_time}
-        for moments_ms in strides_of(progress(list(moments)), self.judge, np.sort(list(debuts_ms.values()))):
+        for moments_ms in strides_of(progress(list(moments)), self.judge, *self._debuts_and_moves()):
             self._play_stride(moments_ms, np.minimum(moments_ms, self._latest_ms))
         # Then come the outcomes that have no time, and the last forecasts' horizon passes, unless the log is fresh.
         last_ms = min(self.now_ms + self._silence_counts * (join.horizon or 0), self._latest_ms)
         self._play_stride(np.array([LAST + 1]), np.array([last_ms]), everything=True)
+
+    def _debuts_and_moves(self) -> tuple[Ints, Ints]:
+        """The times at which a stream has its first forecast, and those at which it first names another pool."""
+        pools: dict[str, set[str]] = defaultdict(set)
+        debuts_ms: list[int] = []
+        moves_ms: list[int] = []
+        for first_ms, label in sorted(zip(self._first_ms.tolist(), self._labels, strict=True)):
+            if label.pool not in pools[label.stream]:
+                (moves_ms if pools[label.stream] else debuts_ms).append(first_ms)
+                pools[label.stream].add(label.pool)
+        return np.array(debuts_ms, np.int64), np.array(moves_ms, np.int64)
 
     def histories(self, streams: Iterable[str]) -> list[History]:
         return [self.judge.streams[stream].history for stream in streams]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from monitor.arrays import Ints
+from monitor.drift.looks import BUSY_PAIRS
 from monitor.files.log import FIRST, LAST
 from monitor.files.spool import Spool
 from monitor.judge.judge import Judge
@@ -49,28 +50,35 @@ def moments_of(forecasts: Spool, outcomes: Spool, step_ms: int, silence_counts: 
             has_news = False
 
 
-def strides_of(moments: Iterable[Moment], judge: Judge, debuts_ms: Ints) -> Iterator[Ints]:
+def strides_of(moments: Iterable[Moment], judge: Judge, debuts_ms: Ints, moves_ms: Ints) -> Iterator[Ints]:
     """The moments in runs. Play each run before asking for the next.
 
-    Within a stride a stream keeps its pool and its wait, and the judge keeps slots for only a few weeks. So a stride is
-    short around a *debut*, when a stream first names a pool, and while a stream is busy or its wait is unknown.
+    Within a stride a stream keeps its pool and its wait, and the judge keeps slots for only a few weeks. So a stream's
+    move to a new pool begins a stride, and strides are short after its debut and while it is busy or has no known wait.
     """
     stride: list[int] = []
     forecasts = 0
     began_ms = FIRST
     longest = _SHORT_STRIDE
     for moment in moments:
-        stride.append(moment.at_ms)
-        forecasts += moment.forecasts
-        has_debut = debuts_ms.searchsorted(began_ms) < debuts_ms.searchsorted(moment.at_ms)
-        is_full = forecasts > _MOST_FORECASTS + _MORE_FOR_EACH_STREAM * len(judge.streams)
-        if is_full or len(stride) >= (_SHORT_STRIDE if has_debut else longest):
+        is_full = forecasts > _MOST_FORECASTS + _MORE_FOR_EACH_STREAM * len(judge.streams) or len(stride) >= longest
+        if stride and (is_full or _any_between(moves_ms, stride[-1], moment.at_ms)):
             yield np.array(stride)
             active = (stream for stream in judge.streams.values() if stream.arrived_ms > began_ms)
             needs_care = any(stream.tracker.ripeness.wait_ms is None or stream.is_busy for stream in active)
             longest = _SHORT_STRIDE if needs_care else _LONG_STRIDE
-            began_ms = moment.at_ms
+            began_ms = stride[-1]
             stride = []
             forecasts = 0
+        stride.append(moment.at_ms)
+        forecasts += moment.forecasts
+        if moment.forecasts >= BUSY_PAIRS:  # a stream may have become busy
+            longest = min(longest, SLOT_STEPS_KEPT - _SHORT_STRIDE)
+        if _any_between(debuts_ms, began_ms, moment.at_ms):
+            longest = _SHORT_STRIDE
     if stride:
         yield np.array(stride)
+
+
+def _any_between(sorted_ms: Ints, start_ms: int, stop_ms: int) -> bool:
+    return bool(sorted_ms.searchsorted(start_ms) < sorted_ms.searchsorted(stop_ms))
