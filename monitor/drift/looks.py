@@ -106,9 +106,9 @@ class Looks:
         null = null_variance(change, history.design_effect) + change.variance**2  # a few pairs have wider tails
         limit = self.chance_errors**2 * null + shocks[window]
         first_slot = step * SLOTS_PER_STEP - _WINDOWS[-1]
-        [counts] = np.diff(_running(slot_counts(history, first_slot, _ENDS[-1]).T)[edges], axis=0)
+        pairs, _, _, emitted = np.diff(_running(slot_counts(history, first_slot, _ENDS[-1]).T)[edges], axis=0)[0].T
         # Shapes add up less than fully: in a thin window, one surprise shows in all three.
-        reach = ((change.shift**2 / limit) ** 1.5).sum(axis=1) * ~self.is_short(counts[:, 0], counts[:, -1])
+        reach = ((change.shift**2 / limit) ** 1.5).sum(axis=1) * ~self.is_short(pairs, emitted)
         best = (reach * (slot == slot[(reach > 1).argmax()])).argmax()  # among the first windows that page
         if reach[best] <= 1 or is_repair(before[-1], after[best], logits):
             return None

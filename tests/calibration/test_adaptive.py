@@ -109,3 +109,10 @@ def test_the_gates_lead_starts_again_whenever_it_falls_to_zero():
     assert gate.state.lead == pytest.approx(
         (pairs[20:].losses(pairs[20:].p) - pairs[20:].losses(flat(pairs[20:].p))).sum()
     )
+
+
+@pytest.mark.parametrize("day", [10, 20, 40])
+def test_a_gross_fault_in_a_young_stream_is_not_taken_for_shocks(day):
+    truth, learner = sigmoid(logit(P) - 1.5 * (np.arange(day + 10) >= day)[:, None]), Adaptive()
+    refits(learner, draw(truth, 600, day, days=day + 10), 200)
+    assert learner.state.candidate.table()(P) == pytest.approx(truth[-1], abs=0.04)

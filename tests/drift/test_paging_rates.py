@@ -9,10 +9,13 @@ import pytest
 
 from bench.paging import product
 from monitor.drift.incidents import IncidentTracker
+from monitor.drift.running import RunningSums
+from monitor.drift.sequential import SequentialRule
 from monitor.instants import to_epoch_ms
 from monitor.settings import DAY_MS, Settings
+from monitor.sums.bins import logit, sigmoid
 from simulation import paging as worlds
-from simulation.histories import from_events
+from simulation.histories import from_counts, from_events
 
 DATA = Path(__file__).resolve().parents[3] / "shared" / "data"
 
@@ -61,3 +64,14 @@ def test_real_forecasts_without_drift_do_not_page(name):
         history, tracker = from_events(*np.array(rows, float).T), IncidentTracker(Settings())
         now_ms = history.newest_forecast_ms + DAY_MS
         assert (tracker.update(history, now_ms, None), tracker.assess(history, now_ms).state) == ([], "ok")
+
+
+def test_a_young_streams_own_jump_does_not_pass_for_shocks():
+    p, days = np.linspace(0.07, 0.93, 12), np.arange(100)[:, None]
+    delays = []
+    for rng in map(np.random.default_rng, range(30)):
+        n = rng.poisson(2.5, (100, 12))
+        series = from_counts(p, n, rng.binomial(n, sigmoid(logit(p) * np.where(days < 40, 1, 0.4))))
+        alarm = SequentialRule().find_alarm(RunningSums(series).read_until(100), 0, 100)
+        delays.append(alarm.until - 40 if alarm else 60)
+    assert np.median(delays) <= 15

@@ -91,3 +91,9 @@ def test_no_straggler_is_learned_from_before_it_came(cut_day):
     first, second = (in_strides(each, load_settings()) for each in (log, other_future))
     before = log["asof_ts"] <= cut_ms
     assert np.array_equal(first[before], second[before]) and not np.array_equal(first, second)
+
+
+def test_a_later_move_to_another_pool_changes_nothing_before_it():
+    early, late = stream(12, days=(0, 96), daily=100), stream(13, pool="next", days=(96, DAYS), daily=100)
+    served = in_strides(pandas.concat([early, late]), load_settings())[: len(early)]
+    assert np.array_equal(served, in_strides(early, load_settings()))
