@@ -49,8 +49,8 @@ def terms_of(pairs: Pairs, logits: Floats, prior_pairs: float) -> Floats:
 
 def about_raw(terms: Floats, logits: Floats) -> Floats:
     """Terms for a correction to the raw logits, from those for a correction to the table that has these."""
-    information, scores = quadratics(terms)
-    return np.concatenate((scores + information @ (logits[1:-1] - INNER_KNOTS), terms[:, SIZE:]), axis=1)
+    pull_of_diagonals = (_AS_MATRIX.reshape(-1, SIZE) @ (logits[1:-1] - INNER_KNOTS)).reshape(-1, SIZE)
+    return np.concatenate((terms[:, :SIZE] + terms[:, SIZE:] @ pull_of_diagonals, terms[:, SIZE:]), axis=1)
 
 
 def level_and_tilt(terms: Floats) -> Floats:

@@ -121,7 +121,7 @@ class Looks:
         column = np.full(BANDS, len(used))  # one more for the bands that no baseline has
         column[used] = np.arange(len(used))
         edges = steps[:, None] * SLOTS_PER_STEP + np.arange(-_WINDOWS[-1], SLOTS_PER_STEP + 1)
-        slots, (n, positives, p, _) = history.slots.dense(column, edges[0, 0], edges[-1, -1])
+        slots, (n, positives, p) = history.slots.dense(column, edges[0, 0], edges[-1, -1])
         all_steps, totals = history.by_step(steps[0] - 1, steps[-1] + 1)
         step = all_steps.searchsorted(slots // SLOTS_PER_STEP)
         share = effective_share(totals["n"], totals["squared_weight"])[step, None]

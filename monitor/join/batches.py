@@ -1,13 +1,14 @@
 """What the stages send one another."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import ClassVar, Literal
 
 import numpy as np
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from monitor.arrays import Array
+from monitor.arrays import Array, Ints
 from monitor.join.names import Deletion
 from monitor.records.rows import FORECAST, OUTCOME, Label
 from monitor.storage.wire import RECORD_BYTES, pack
@@ -81,8 +82,9 @@ class Block(Struct, array_like=True):
     cells: np.ndarray
     values: np.ndarray  # fields × rows
 
-    def rows(self, which: Array) -> "Block":
-        picked = self.labels[which], self.periods[which], self.cells[which], self.values[:, which]
+    def rows(self, which: Ints | slice) -> "Block":
+        values = self.values[:, which] if isinstance(which, slice) else self.values.take(which, axis=1)
+        picked = self.labels[which], self.periods[which], self.cells[which], values
         return Block(self.table, self.first_field, *picked)
 
 
@@ -117,19 +119,19 @@ class SumBatch(Struct):
 
     def split(self, pieces: int) -> Iterator["SumBatch"]:
         """By label, so that each stream's sums stay together; or by row, where one label is too much."""
-        for i, chosen in enumerate(np.array_split(np.arange(len(self.activities)), pieces)):
-            if len(self.activities) == 1:
+        if len(self.activities) == 1:
+            for i in range(pieces):
                 blocks = [block.rows(np.array_split(np.arange(len(block.labels)), pieces)[i]) for block in self.blocks]
                 activities = [replace(self.activities[0], reused_ids=0)] if i else self.activities
-            elif len(chosen):
-                blocks = [
-                    b.rows(np.flatnonzero((b.labels >= chosen[0]) & (b.labels <= chosen[-1]))) for b in self.blocks
-                ]
-                blocks = [replace(block, labels=block.labels - block.labels.dtype.type(chosen[0])) for block in blocks]
-                activities = self.activities[chosen[0] : chosen[-1] + 1]
-            else:
-                continue
-            yield replace(self, activities=activities, blocks=blocks, counts={} if i else self.counts)
+                yield replace(self, activities=activities, blocks=blocks, counts={} if i else self.counts)
+            return
+        in_order = [block.rows(block.labels.argsort(kind="stable")) for block in self.blocks]
+        edges = sorted({len(self.activities) * piece // pieces for piece in range(pieces + 1)})
+        for first, stop in pairwise(edges):
+            blocks = [block.rows(slice(*block.labels.searchsorted([first, stop]))) for block in in_order]
+            blocks = [replace(block, labels=block.labels - block.labels.dtype.type(first)) for block in blocks]
+            counts = {} if first else self.counts
+            yield replace(self, activities=self.activities[first:stop], blocks=blocks, counts=counts)
 
 
 def records_of(value: RowBatch | SumBatch) -> Iterator[bytes]:

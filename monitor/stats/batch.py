@@ -12,7 +12,7 @@ from monitor.sums.series import Series
 Span = tuple[Series, Period]
 T = TypeVar("T")
 
-_BATCH_ROWS = 100_000  # about 20 MB of working arrays
+_BATCH_ROWS = 200_000  # about 40 MB of working arrays
 _ROWS_PER_ITEM = 200  # what an item costs even if it has no rows
 
 

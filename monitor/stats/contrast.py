@@ -27,12 +27,13 @@ BAND_OF_BIN[1] = 1  # the bin just above 0
 
 def band_sums(series: Series, start: int | None, stop: int, band_of_bin: Ints = BAND_OF_BIN) -> tuple[Ints, Floats]:
     """The observed steps that have pairs, and their (steps, 3, bands) sums, scaled to the sample's information."""
-    steps, (n, positives, p, *_) = series.cells.dense(band_of_bin, start, stop)
+    steps, sums = series.cells.dense(band_of_bin, start, stop)
+    np.subtract(sums[POSITIVES], sums[RESIDUAL], out=sums[RESIDUAL])  # from the sum of p
     all_steps, totals = series.by_step(start, stop)
     rows = all_steps.searchsorted(steps)
-    share, observed = effective_share(totals["n"], totals["squared_weight"])[rows], is_observed(totals)[rows]
-    sums = (np.array((n, positives, positives - p)) * share[:, None]).transpose(1, 0, 2)
-    return steps[observed], sums.compress(observed, axis=0)
+    sums *= effective_share(totals["n"], totals["squared_weight"]).take(rows)[:, None]
+    observed = is_observed(totals).take(rows)
+    return steps.compress(observed), sums.transpose(1, 0, 2).compress(observed, axis=0)
 
 
 def rate_of(sums: Floats, logits: Floats) -> Floats:

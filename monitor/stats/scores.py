@@ -39,7 +39,7 @@ def summarise_all(
     Where the period is None, `exact` may have the series' pairs, laid out as `cells` with a cell for each value of p.
     """
     summaries = []
-    for batch in batches(spans, lambda span: len(span[0].cells)):
+    for batch in batches(spans, lambda span: span[0].cells.count(*span[1] or ())):
         resolved = [(series, period or _resolved_steps(series)) for series, period in batch]
         found = _summarise(resolved, [exact.get(series) if exact and not period else None for series, period in batch])
         for summary, (series, period), (_, asked) in zip(found, resolved, batch, strict=True):

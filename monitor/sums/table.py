@@ -78,6 +78,11 @@ class SumTable:
         span = self._span(start, stop)
         return self._keys[span] >> CELL_BITS, self._values[:, span]
 
+    def count(self, start: int | None = None, stop: int | None = None) -> int:
+        """How many rows a range of periods has."""
+        span = self._span(start, stop)
+        return int(span.stop - span.start)
+
     def _span(self, start: int | None, stop: int | None) -> slice:
         keys = self._keys[: self._size]
         first = 0 if start is None else keys.searchsorted(start << CELL_BITS)
@@ -88,16 +93,16 @@ class SumTable:
         _, cell, values = self.rows(start, stop)
         return np.array([np.bincount(cell, field, cells) for field in values], np.float64)
 
-    def dense(self, column_of_cell: Ints, start: int | None = None, stop: int | None = None) -> tuple[Ints, Floats]:
-        """The periods that have sums, and a (fields, periods, columns) array with cells merged into columns."""
+    def dense(self, column_of_cell: Ints, start: int | None, stop: int | None, fields: int = 3) -> tuple[Ints, Floats]:
+        """The periods that have sums, and the first so many fields as (fields, periods, columns), cells merged."""
         period, cell, values = self.rows(start, stop)
-        periods, width, place = period[:1], int(column_of_cell.max()) + 1, column_of_cell.take(cell)
-        if len(period) and period[0] != period[-1]:
-            starts = np.flatnonzero(np.concatenate(([True], period[1:] != period[:-1])))
-            periods = period[starts]
-            place += np.arange(0, len(periods) * width, width).repeat(np.diff(starts, append=len(period)))
-        sums = np.array([np.bincount(place, field, len(periods) * width) for field in values], np.float64)
-        return periods, sums.reshape(len(values), len(periods), width)
+        is_first = np.ones(len(period), np.bool_)
+        np.not_equal(period[1:], period[:-1], out=is_first[1:])
+        periods = period.compress(is_first)
+        width = int(column_of_cell.max()) + 1
+        place = column_of_cell.take(cell) + (is_first.cumsum() - 1) * width
+        sums = np.array([np.bincount(place, field, len(periods) * width) for field in values[:fields]], np.float64)
+        return periods, sums.reshape(fields, len(periods), width)
 
     def move_periods(self, target_of: Callable[[Ints], Ints]) -> None:
         """Move each period's sums to its target, and add up those that meet."""

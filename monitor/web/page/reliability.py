@@ -47,7 +47,7 @@ def reliability(history: Series, period: Period) -> Diagram | None:
         return None
     fullest, total = np.bincount(DECILE_OF_BIN, by_bin, DECILES).max(), by_bin.sum()
     by_decile = bool(fullest <= CROWDED * total and total >= DECILES * PAIRS_PER_GROUP)
-    _, by_step = history.cells.dense(DECILE_OF_BIN if by_decile else _equal_groups(by_bin), *period)
+    _, by_step = history.cells.dense(DECILE_OF_BIN if by_decile else _equal_groups(by_bin), *period, fields=5)
     by_step = by_step[:, :, by_step[0].any(axis=0)]
     n, positives, p, _, calibrated = by_step.sum(axis=1)
     forecast, observed = p / n, positives / n
