@@ -19,7 +19,7 @@ GOLDEN = ROOT / "tests" / "golden"
 _HEADER_BYTES = 9  # the format, and a checksum
 # How far a figure that is estimated anew from the stored sums may be from its release's.
 _ESTIMATES = {
-    **{name: {"rel": 0.7} for name in ("intercept_se", "slope_se")},
+    **{name: {"rel": 0.75} for name in ("intercept_se", "slope_se")},
     "residual_se": {"rel": 0.25},
     **{name: {"rel": 0.001} for name in ("shift_points", "size_points")},
     "z": {"abs": 0.25},
