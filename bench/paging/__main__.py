@@ -163,7 +163,7 @@ def main():
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("--quick", action="store_true", help="a glance: too few streams to measure false pages")
     parser.add_argument("--effort", type=float, default=1.0, help="multiplies the number of streams")
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=3)
     parser.add_argument("--only", choices=PARTS)
     options = parser.parse_args()
     benchmark = Benchmark(options.seed, QUICK_EFFORT if options.quick else options.effort)
