@@ -83,8 +83,9 @@ def report_on(log: Log, replay: Replay, progress: Progress = iter) -> Report:
 
 
 def whole_report(judge: Judge, now_ms: int, exact: Mapping[str, Floats]) -> Report:
+    """The report with every stream. `exact` is as `stream_reports` takes it."""
     report = report_without_streams(judge, now_ms)
-    judge.pools_due()
+    judge.pools_due()  # which groups the streams by pool
     report.streams = stream_reports(judge, [stream for _, stream in sorted(judge.streams.items())], now_ms, exact)
     return report
 
